@@ -1,0 +1,17 @@
+include(CMakePackageConfigHelpers)
+set(_package ${CMAKE_INSTALL_LIBDIR}/cmake/headrace)
+
+install(TARGETS headrace EXPORT headrace-targets)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/headrace TYPE INCLUDE)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
+install(EXPORT headrace-targets NAMESPACE headrace:: DESTINATION ${_package})
+write_basic_package_version_file(${PROJECT_BINARY_DIR}/headrace-config-version.cmake
+  COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_SOURCE_DIR}/cmake/headrace-config.cmake
+  ${PROJECT_BINARY_DIR}/headrace-config-version.cmake DESTINATION ${_package})
+
+if(HEADRACE_BUILD_TOOLS)
+  file(RELATIVE_PATH _to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(headrace_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${_to_lib}")
+  install(TARGETS headrace_cli)
+endif()

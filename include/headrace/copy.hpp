@@ -1,0 +1,47 @@
+#pragma once
+
+#include <headrace/export.hpp>
+#include <headrace/stream.hpp>
+
+#include <cstddef>
+#include <memory>
+
+namespace headrace {
+
+namespace detail {
+class flight;
+}
+
+/// A copy that may still be under way. Destroying or assigning to it waits for the copy and
+/// discards any error, so call `wait` to hear of one. It may outlive its stream and its engine.
+class HEADRACE_API transfer {
+ public:
+  /// A finished transfer.
+  transfer() noexcept;
+  /// For Headrace's own use.
+  explicit transfer(std::unique_ptr<detail::flight> flight) noexcept;
+  transfer(transfer&&) noexcept;
+  transfer& operator=(transfer&&) noexcept;
+  ~transfer();
+
+  /// Whether the destination is complete. Both functions throw if the copy failed, and both may be
+  /// called from several threads at once.
+  [[nodiscard]] bool ready() const;
+  void wait() const;
+
+ private:
+  std::unique_ptr<detail::flight> flight_;
+};
+
+/// Copies between any host memory and the GPU, or between GPU ranges; the direction is detected.
+/// The call is done with the host memory when it returns: the source may be overwritten, or the
+/// destination is filled. The GPU side is ordered on `stream`.
+HEADRACE_API void copy(void* dst, const void* src, std::size_t bytes, stream_ref stream = {});
+
+/// Treats any memory as CUDA treats pinned memory: returns early, and accesses both sides in stream
+/// order. Keep both ranges alive, and leave `dst` unread, until the transfer is ready; later work on
+/// `stream` needs no such care.
+[[nodiscard]] HEADRACE_API transfer copy_async(void* dst, const void* src, std::size_t bytes,
+                                               stream_ref stream = {});
+
+}  // namespace headrace

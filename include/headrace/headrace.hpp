@@ -1,0 +1,8 @@
+/// The whole public API. Plain C++20: it needs no CUDA header and no CUDA compiler.
+#pragma once
+
+#include <headrace/copy.hpp>
+#include <headrace/engine.hpp>
+#include <headrace/error.hpp>
+#include <headrace/memory.hpp>
+#include <headrace/stream.hpp>

@@ -1,0 +1,64 @@
+/// Owners of memory. In each, `device` defaults to the calling thread's current GPU, or to GPU 0 if
+/// it has none. Like `cudaFree`, their destructors wait for the work queued on that GPU.
+#pragma once
+
+#include <headrace/export.hpp>
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+
+namespace headrace {
+
+/// Uninitialized GPU memory.
+class HEADRACE_API device_buffer {
+ public:
+  device_buffer() noexcept;
+  explicit device_buffer(std::size_t bytes, std::optional<int> device = {});
+  device_buffer(device_buffer&&) noexcept;
+  device_buffer& operator=(device_buffer&&) noexcept;
+  ~device_buffer();
+
+  [[nodiscard]] void* data() noexcept;
+  [[nodiscard]] const void* data() const noexcept;
+  [[nodiscard]] std::size_t size() const noexcept;
+
+ private:
+  struct state;
+  std::unique_ptr<state> state_;
+};
+
+/// Pinned host memory on the GPU's NUMA node, usable with every GPU. It takes less than one huge
+/// page more than `bytes`, counts against no engine's budget, and is absent from forked children.
+class HEADRACE_API pinned_buffer {
+ public:
+  pinned_buffer() noexcept;
+  explicit pinned_buffer(std::size_t bytes, std::optional<int> device = {});
+  pinned_buffer(pinned_buffer&&) noexcept;
+  pinned_buffer& operator=(pinned_buffer&&) noexcept;
+  ~pinned_buffer();
+
+  [[nodiscard]] void* data() noexcept;
+  [[nodiscard]] const void* data() const noexcept;
+  [[nodiscard]] std::size_t size() const noexcept;
+
+ private:
+  struct state;
+  std::unique_ptr<state> state_;
+};
+
+/// Pins the caller's memory until it is destroyed, which must happen before that memory is freed.
+/// Pinning costs more than one staged copy, so it pays only for memory that is copied many times.
+class HEADRACE_API scoped_pin {
+ public:
+  [[nodiscard]] scoped_pin(const void* data, std::size_t bytes, std::optional<int> device = {});
+  scoped_pin(scoped_pin&&) noexcept;
+  scoped_pin& operator=(scoped_pin&&) noexcept;
+  ~scoped_pin();
+
+ private:
+  struct state;
+  std::unique_ptr<state> state_;
+};
+
+}  // namespace headrace

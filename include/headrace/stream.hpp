@@ -1,0 +1,85 @@
+#pragma once
+
+#include <headrace/export.hpp>
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+
+struct CUstream_st;  // What cudaStream_t and CUstream point to.
+
+namespace headrace {
+
+namespace detail {
+
+inline constexpr std::uintptr_t legacy_stream = 1;      // cudaStreamLegacy
+inline constexpr std::uintptr_t per_thread_stream = 2;  // cudaStreamPerThread
+
+// What stream 0 means in this compilation unit. Not `inline`: units may disagree.
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+constexpr std::uintptr_t stream_zero = per_thread_stream;
+#else
+constexpr std::uintptr_t stream_zero = legacy_stream;
+#endif
+
+}  // namespace detail
+
+/// True when `HEADRACE_DEVICE=emulated` has replaced the GPU. The choice is made once a process.
+[[nodiscard]] HEADRACE_API bool is_emulated();
+
+/// A stream that someone else owns. Converts from and to `cudaStream_t`, and from `stream` and
+/// `cuda::stream_ref`.
+class HEADRACE_API stream_ref {
+ public:
+  /// Stream 0 becomes the legacy or the per-thread stream, as it would in a CUDA call made here.
+  /// `Zero` gives each meaning its own symbol, so a program may mix the two.
+  template <std::uintptr_t Zero = detail::stream_zero>
+  stream_ref(CUstream_st* handle = nullptr) noexcept
+      : handle_(handle != nullptr ? handle : reinterpret_cast<CUstream_st*>(Zero)) {}
+
+  template <class Stream, std::uintptr_t Zero = detail::stream_zero>
+    requires requires(const Stream& other) {
+      { other.get() } -> std::same_as<CUstream_st*>;
+    }
+  stream_ref(const Stream& other) noexcept
+      : handle_(other.get() != nullptr ? other.get() : reinterpret_cast<CUstream_st*>(Zero)) {}
+
+  [[nodiscard]] CUstream_st* get() const noexcept { return handle_; }
+  operator CUstream_st*() const noexcept { return handle_; }
+
+  /// Runs `function` on another thread, in stream order. It may call neither CUDA nor Headrace.
+  /// If it throws, the stream goes on, and its next `synchronize` rethrows the first exception.
+  void enqueue(std::function<void()> function) const;
+
+  /// Blocks until all the work queued so far has finished.
+  void synchronize() const;
+
+ private:
+  CUstream_st* handle_;
+};
+
+/// Owns a stream that does not synchronize with the legacy stream. Work still queued when it is
+/// destroyed runs to its end.
+class HEADRACE_API stream {
+ public:
+  /// `device` defaults to the calling thread's current GPU, or to GPU 0 if it has none.
+  explicit stream(std::optional<int> device = {});
+  stream(stream&&) noexcept;
+  stream& operator=(stream&&) noexcept;
+  ~stream();
+
+  [[nodiscard]] CUstream_st* get() const noexcept;
+  operator CUstream_st*() const noexcept { return get(); }
+
+  /// See `stream_ref`.
+  void enqueue(std::function<void()> function) const;
+  void synchronize() const;
+
+ private:
+  struct state;
+  std::unique_ptr<state> state_;
+};
+
+}  // namespace headrace

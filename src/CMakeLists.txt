@@ -1,0 +1,49 @@
+find_package(Threads REQUIRED)
+
+# The tests link these objects directly, to reach what the library hides.
+add_library(headrace_objects OBJECT
+  base/process.cpp
+  base/trace.cpp
+  base/units.cpp
+  host/copy_loops.cpp
+  host/cpu_budget.cpp
+  host/pages.cpp
+  host/system_files.cpp
+  host/threads.cpp
+  host/topology.cpp
+  host/worker_pool.cpp
+  device/cuda/cuda_driver.cpp
+  device/cuda/entry_points.cpp
+  device/driver.cpp
+  device/emulated/address_space.cpp
+  device/emulated/command_queue.cpp
+  device/emulated/emulated_driver.cpp
+  device/memory.cpp
+  device/stream.cpp
+  plan/staging_plan.cpp
+  transfer/engine.cpp
+  transfer/engine_core.cpp
+  transfer/flight.cpp
+  transfer/host_job.cpp
+  transfer/lane.cpp
+  transfer/lane_pool.cpp
+  transfer/pending.cpp
+  transfer/request.cpp
+  transfer/settings.cpp
+  transfer/staging.cpp)
+target_include_directories(headrace_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_include_directories(headrace_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(headrace_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(headrace_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+
+add_library(headrace $<TARGET_OBJECTS:headrace_objects>)
+add_library(headrace::headrace ALIAS headrace)
+target_include_directories(headrace INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(headrace INTERFACE cxx_std_20)
+target_link_libraries(headrace PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# Worker threads run this code until the process ends, so dlclose must not unmap it.
+target_link_options(headrace PRIVATE LINKER:-z,nodelete)
+set_target_properties(headrace PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

@@ -1,0 +1,51 @@
+#include "base/process.hpp"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <thread>
+#include <tuple>
+
+namespace headrace::detail {
+namespace {
+
+constinit std::atomic<bool> is_child{false};
+constinit std::atomic<pid_t> exiting_thread{0};
+
+}  // namespace
+
+void watch_fork() {
+  // Unlike a function-local static, pthread_once survives a fork in mid-call.
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, [] { is_child = true; }); });
+}
+
+bool forked() noexcept {
+  return is_child.load(std::memory_order_relaxed);
+}
+
+void watch_exit() {
+  std::ignore = std::atexit(note_exit);
+}
+
+void note_exit() noexcept {
+  exiting_thread = gettid();
+}
+
+bool exiting() noexcept {
+  return exiting_thread != 0;
+}
+
+void yield_to_exit() noexcept {
+  if (exiting() && exiting_thread != gettid()) std::this_thread::sleep_for(std::chrono::seconds(5));
+}
+
+bool& in_host_function() noexcept {
+  thread_local bool inside = false;
+  return inside;
+}
+
+}  // namespace headrace::detail

@@ -1,0 +1,30 @@
+/// The moments in a process's life at which the driver must be left alone.
+#pragma once
+
+namespace headrace::detail {
+
+/// Starts watching for `fork`. Call it before taking any lock that a child could inherit.
+void watch_fork();
+/// Whether this is a child forked after `watch_fork`. It has neither our threads nor a driver.
+bool forked() noexcept;
+
+/// Starts watching for `exit`. Call it after the driver has started, so that we hear of it first.
+void watch_exit();
+/// Notes that the calling thread is running the exit handlers.
+void note_exit() noexcept;
+bool exiting() noexcept;
+
+/// Holds back a thread that is about to throw while another one exits. The exit is the likely cause,
+/// and an uncaught exception would replace the exit status by an abort. The pause is bounded, since
+/// a static destructor may be joining this thread.
+void yield_to_exit() noexcept;
+
+/// Whether the calling thread is inside a host function that a stream is running.
+bool& in_host_function() noexcept;
+
+/// Destructors leak instead of calling the driver when this is false.
+inline bool may_release() noexcept {
+  return !forked() && !exiting() && !in_host_function();
+}
+
+}  // namespace headrace::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace headrace::detail {
+
+inline constexpr std::size_t KiB = 1024;
+inline constexpr std::size_t MiB = 1024 * KiB;
+inline constexpr std::size_t GiB = 1024 * MiB;
+
+constexpr std::size_t divide_up(std::size_t value, std::size_t unit) {
+  return (value / unit) + (value % unit != 0 ? 1 : 0);
+}
+
+constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
+  return divide_up(value, unit) * unit;
+}
+
+/// Part of a sequence of bytes.
+struct extent {
+  std::size_t offset = 0;
+  std::size_t size = 0;
+
+  [[nodiscard]] constexpr std::size_t end() const { return offset + size; }
+  [[nodiscard]] constexpr bool overlaps(extent other) const {
+    return offset < other.end() && other.offset < end();
+  }
+};
+
+/// A range of memory as part of the address space.
+inline extent addresses(const void* data, std::size_t bytes) {
+  return {.offset = reinterpret_cast<std::uintptr_t>(data), .size = bytes};
+}
+
+/// Refuses a null pointer, and a size that is negative in disguise or wraps around the addresses.
+void check_range(std::string_view name, const void* data, std::size_t bytes);
+
+/// A whole decimal number, with blanks around it at most.
+std::optional<std::int64_t> parse_integer(std::string_view text);
+
+/// A whole number of bytes, or of K, M or G (also written KiB or KB), all powers of 1024.
+std::optional<std::size_t> parse_bytes(std::string_view text);
+
+}  // namespace headrace::detail

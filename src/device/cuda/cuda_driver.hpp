@@ -1,0 +1,9 @@
+#pragma once
+
+#include "device/driver.hpp"
+
+namespace headrace::detail {
+
+driver* make_cuda_driver();
+
+}  // namespace headrace::detail

@@ -1,0 +1,104 @@
+/// The one interface between Headrace and a device, real or emulated.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include <headrace/stream.hpp>
+
+#include "base/units.hpp"
+
+namespace headrace::detail {
+
+using stream_handle = CUstream_st*;
+
+inline bool is_default_stream(stream_handle stream) {
+  return reinterpret_cast<std::uintptr_t>(stream) <= per_thread_stream;
+}
+
+enum class memory_kind { pageable, pinned, managed, device, reserved /* addresses, no memory */ };
+
+/// What is known of one address.
+struct memory_facts {
+  memory_kind kind = memory_kind::pageable;
+  int gpu = 0;          ///< Of device and managed memory.
+  extent allocation{};  ///< The addresses of the allocation, registration or reservation.
+  extent mapping{};     ///< Addresses around it that are certain to have memory behind them.
+};
+
+struct gpu_facts {
+  std::string pci_address;
+  bool stream_flags = true;    ///< Whether `write_flag` and `wait_flag` work.
+  bool coherent_host = false;  ///< The GPU reaches pageable memory at full speed, as on GH200.
+};
+
+struct context {
+  void* handle = nullptr;
+  std::uint64_t id = 0;  ///< Changes when the GPU is reset, which the handle may not.
+  int gpu = 0;
+  bool primary = true;  ///< The context that the CUDA runtime and the frameworks share.
+};
+
+/// Every function may be called from any thread, and reports failure by throwing `error`. Any of
+/// them may block until all streams are idle, because another thread is freeing memory.
+class driver {
+ public:
+  virtual ~driver() = default;
+
+  [[nodiscard]] virtual int gpu_count() const = 0;
+  virtual gpu_facts describe_gpu(int gpu) = 0;
+  virtual memory_facts describe(const void* address) = 0;
+  virtual std::optional<int> current_gpu() = 0;
+
+  /// The context in which work on `stream` runs; for a default stream, that of `gpu`.
+  virtual context context_for(stream_handle stream, int gpu) = 0;
+  virtual context primary_context(int gpu) = 0;
+  virtual bool alive(const context& owner) noexcept = 0;
+
+  /// Makes a context current, and exempts this thread from other threads' graph captures. Returns
+  /// what `leave` needs. All the functions below need an entered context.
+  virtual int enter(const context& where) = 0;
+  virtual void leave(int saved) noexcept = 0;
+
+  virtual void* allocate(std::size_t bytes) = 0;
+  virtual void free(void* data) noexcept = 0;
+  /// Returns the address at which the GPU sees the memory.
+  virtual void* pin(void* data, std::size_t bytes) = 0;
+  virtual void unpin(void* data) noexcept = 0;
+  virtual void* create_stream() = 0;
+  virtual void destroy_stream(void* stream) noexcept = 0;
+  virtual void* create_event() = 0;
+  virtual void destroy_event(void* event) noexcept = 0;
+
+  /// Unique for the life of the process, also for the default streams.
+  virtual std::uint64_t stream_id(stream_handle stream) = 0;
+  virtual bool capturing(stream_handle stream) = 0;
+  virtual bool idle(stream_handle stream) = 0;
+  virtual void synchronize(stream_handle stream) = 0;
+
+  /// Accesses pageable memory before it returns, and an upload does so out of stream order.
+  virtual void copy(void* dst, const void* src, std::size_t bytes, stream_handle stream) = 0;
+  /// A flag is in pinned memory, and is named by the address at which the GPU sees it. Whoever
+  /// sees the new value also sees what earlier work on the stream has written.
+  virtual void write_flag(std::uint64_t* flag, std::uint64_t value, stream_handle stream) = 0;
+  virtual void wait_flag(std::uint64_t* flag, std::uint64_t at_least, stream_handle stream) = 0;
+  virtual void call(void (*function)(void*), void* argument, stream_handle stream) = 0;
+
+  virtual void record(void* event, stream_handle stream) = 0;
+  virtual bool reached(void* event) = 0;
+  virtual void await(void* event) = 0;
+};
+
+/// The driver that `HEADRACE_DEVICE` names. It is loaded on first use and never destroyed.
+driver& the_driver();
+
+/// Checks a GPU's number. The default is the calling thread's current GPU, or else the first.
+int resolve_gpu(std::optional<int> gpu);
+
+/// Throws if `stream` is capturing a graph, and leaves the capture valid. A replay would use staging
+/// memory and host functions that are long gone, and waiting for the stream would break the capture.
+void refuse_capture(stream_handle stream);
+
+}  // namespace headrace::detail

@@ -1,0 +1,77 @@
+#include "device/emulated/address_space.hpp"
+
+#include <new>
+
+#include "base/fail.hpp"
+
+namespace headrace::detail {
+namespace {
+
+constexpr std::align_val_t alignment{256};
+constexpr std::size_t largest_allocation = 64 * GiB;
+
+}  // namespace
+
+void* address_space::allocate(std::size_t bytes, memory_kind kind, int gpu) {
+  void* data = bytes <= largest_allocation ? operator new(bytes, alignment, std::nothrow) : nullptr;
+  if (data == nullptr) {
+    fail(errc::out_of_memory, "allocating ", bytes, " bytes on the GPU failed: out of memory");
+  }
+  const extent range = addresses(data, bytes);
+  const std::scoped_lock lock(mutex_);
+  ranges_[range.end()] = {.kind = kind, .gpu = gpu, .allocation = range, .mapping = range};
+  return data;
+}
+
+void address_space::pin(void* data, std::size_t bytes, int gpu, std::size_t limit) {
+  const extent range = addresses(data, bytes);
+  const std::scoped_lock lock(mutex_);
+  const auto next = ranges_.upper_bound(range.offset);
+  if (next != ranges_.end() && next->second.allocation.overlaps(range)) {
+    fail(errc::invalid_argument, "part of the ", bytes, " bytes at ", data,
+         " is pinned already; pin a range that does not overlap it");
+  }
+  if (pinned_bytes_ + bytes > limit) {
+    fail(errc::out_of_memory, "pinning ", bytes, " bytes at ", data, " failed: out of memory");
+  }
+  ranges_[range.end()] = {
+      .kind = memory_kind::pinned, .gpu = gpu, .allocation = range, .mapping = range};
+  pinned_bytes_ += bytes;
+}
+
+void address_space::release(void* data) noexcept {
+  const std::scoped_lock lock(mutex_);
+  erase(ranges_.upper_bound(addresses(data, 0).offset));
+}
+
+void address_space::release_all(int gpu) noexcept {
+  const std::scoped_lock lock(mutex_);
+  for (auto range = ranges_.begin(); range != ranges_.end();) {
+    range = range->second.gpu == gpu ? erase(range) : std::next(range);
+  }
+}
+
+address_space::range_map::iterator address_space::erase(range_map::iterator range) noexcept {
+  const memory_facts& facts = range->second;
+  if (facts.kind == memory_kind::pinned) {
+    pinned_bytes_ -= facts.allocation.size;
+  } else {
+    operator delete(reinterpret_cast<void*>(facts.allocation.offset), alignment);
+  }
+  return ranges_.erase(range);
+}
+
+memory_facts address_space::describe(const void* address) {
+  const extent byte = addresses(address, 1);
+  const std::scoped_lock lock(mutex_);
+  const auto next = ranges_.upper_bound(byte.offset);
+  if (next == ranges_.end() || !next->second.allocation.overlaps(byte)) return {};
+  return next->second;
+}
+
+std::size_t address_space::pinned_bytes() {
+  const std::scoped_lock lock(mutex_);
+  return pinned_bytes_;
+}
+
+}  // namespace headrace::detail

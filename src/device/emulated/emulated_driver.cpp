@@ -1,0 +1,317 @@
+#include "device/emulated/emulated_driver.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <map>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "base/environment.hpp"
+#include "device/emulated/address_space.hpp"
+#include "device/emulated/command_queue.hpp"
+#include "host/backoff.hpp"
+
+namespace headrace::detail {
+namespace {
+
+constexpr int gpus = 2;
+constexpr std::size_t buffered_upload_bytes = 1 * MiB;  // Larger pageable uploads wait for the stream.
+
+thread_local int entered_gpu = -1;
+
+/// A point in a queue. It is all that an event is, and a stream is the point after its last command.
+struct position {
+  std::shared_ptr<command_queue> queue;
+  std::uint64_t ticket = 0;
+
+  [[nodiscard]] bool reached() const { return !queue || queue->done(ticket); }
+  void await() const {
+    if (queue) queue->wait(ticket);
+  }
+};
+
+struct stream_state {
+  int gpu = 0;
+  std::uint64_t id = 0;
+  position end;
+  bool capturing = false;
+  bool destroyed = false;
+};
+
+struct gpu_state {
+  std::atomic<std::uint64_t> context_id{1};
+  std::atomic<bool> lost{false};
+};
+
+class emulation final : public emulated_driver {
+ public:
+  emulation() : seed_(environment_integer("HEADRACE_EMULATED_SEED")) {
+    if (environment("CUDA_DEVICE_MAX_CONNECTIONS") == "1") only_queue_ = make_queue();
+  }
+
+  [[nodiscard]] int gpu_count() const override { return gpus; }
+
+  gpu_facts describe_gpu(int /*gpu*/) override {
+    return {.pci_address = "emulated", .stream_flags = stream_flags, .coherent_host = coherent_host};
+  }
+
+  memory_facts describe(const void* address) override { return memory_.describe(address); }
+
+  std::optional<int> current_gpu() override {
+    return entered_gpu < 0 ? std::nullopt : std::optional(entered_gpu);
+  }
+
+  context context_for(stream_handle stream, int gpu) override {
+    return primary_context(is_default_stream(stream) ? gpu : state_of(stream).gpu);
+  }
+
+  context primary_context(int gpu) override { return {.id = gpu_at(gpu).context_id, .gpu = gpu}; }
+  bool alive(const context& owner) noexcept override {
+    return gpu_at(owner.gpu).context_id == owner.id;
+  }
+  int enter(const context& where) override { return std::exchange(entered_gpu, where.gpu); }
+  void leave(int saved) noexcept override { entered_gpu = saved; }
+
+  void* allocate(std::size_t bytes) override {
+    begin_call("allocating");
+    return memory_.allocate(bytes, memory_kind::device, entered_gpu);
+  }
+
+  void* allocate_managed(std::size_t bytes) override {
+    return memory_.allocate(bytes, memory_kind::managed, entered_gpu);
+  }
+
+  void free(void* data) noexcept override {
+    const std::scoped_lock hold_calls(freeing_);
+    drain(entered_gpu);
+    memory_.release(data);
+  }
+
+  void* pin(void* data, std::size_t bytes) override {
+    begin_call("pinning");
+    memory_.pin(data, bytes, entered_gpu, pin_limit);
+    return data;
+  }
+
+  void unpin(void* data) noexcept override { free(data); }
+  std::size_t pinned_bytes() override { return memory_.pinned_bytes(); }
+
+  void* create_stream() override {
+    begin_call("creating a stream");
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(streams_, [](const auto& s) { return s.second.destroyed && s.second.end.reached(); });
+    const stream_state made = new_stream();
+    const std::uintptr_t handle = per_thread_stream + made.id;
+    streams_[{handle, 0, 0}] = made;
+    return reinterpret_cast<void*>(handle);
+  }
+
+  void destroy_stream(void* stream) noexcept override {
+    const std::scoped_lock lock(mutex_);
+    const auto found = streams_.find({reinterpret_cast<std::uintptr_t>(stream), 0, 0});
+    if (found != streams_.end()) found->second.destroyed = true;
+  }
+
+  void* create_event() override {
+    begin_call("creating an event");
+    const std::scoped_lock lock(mutex_);
+    events_[++last_id_] = {};
+    return reinterpret_cast<void*>(last_id_);
+  }
+
+  void destroy_event(void* event) noexcept override {
+    const std::scoped_lock lock(mutex_);
+    events_.erase(reinterpret_cast<std::uintptr_t>(event));
+  }
+
+  std::uint64_t stream_id(stream_handle stream) override { return state_of(stream).id; }
+  bool capturing(stream_handle stream) override { return state_of(stream).capturing; }
+
+  void set_capturing(stream_handle stream, bool capturing) override {
+    const std::scoped_lock lock(mutex_);
+    find(stream).capturing = capturing;
+  }
+
+  bool idle(stream_handle stream) override { return poll(state_of(stream).end); }
+  void synchronize(stream_handle stream) override { block(state_of(stream).end); }
+
+  void copy(void* dst, const void* src, std::size_t bytes, stream_handle stream) override {
+    begin_call("copying");
+    const bool pageable_dst = pageable(dst, bytes);
+    const bool pageable_src = pageable(src, bytes);
+    if (pageable_src && bytes <= buffered_upload_bytes) {
+      const auto* first = static_cast<const std::byte*>(src);
+      push(stream, [dst, held = std::vector(first, first + bytes)] {
+        std::memcpy(dst, held.data(), held.size());
+      });
+      return;
+    }
+    const position copied = push(stream, [=] { std::memcpy(dst, src, bytes); });
+    if (pageable_dst || pageable_src) {
+      copied.await();
+      check_context();
+    }
+  }
+
+  void write_flag(std::uint64_t* flag, std::uint64_t value, stream_handle stream) override {
+    begin_flag_call("queueing a flag write");
+    push(stream, [=] { std::atomic_ref(*flag).store(value); });
+  }
+
+  void wait_flag(std::uint64_t* flag, std::uint64_t at_least, stream_handle stream) override {
+    begin_flag_call("queueing a flag wait");
+    push(stream, [flag, at_least, &gpu = gpu_at(entered_gpu)] {
+      for (backoff wait; std::atomic_ref(*flag) < at_least && !gpu.lost;) {
+        if (const auto nap = wait.pause(std::chrono::microseconds(100))) {
+          std::this_thread::sleep_for(*nap);
+        }
+      }
+    });
+  }
+
+  void call(void (*function)(void*), void* argument, stream_handle stream) override {
+    begin_call("queueing a host function");
+    push(stream, [=] { function(argument); });
+  }
+
+  void record(void* event, stream_handle stream) override {
+    begin_call("recording an event");
+    const std::scoped_lock lock(mutex_);
+    events_.at(reinterpret_cast<std::uintptr_t>(event)) = find(stream).end;
+  }
+
+  bool reached(void* event) override { return poll(position_of(event)); }
+  void await(void* event) override { block(position_of(event)); }
+
+  void lose_context(int gpu) override { gpu_at(gpu).lost = true; }
+
+  void reset(int gpu) override {
+    lose_context(gpu);
+    drain(gpu);
+    memory_.release_all(gpu);
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(streams_, [gpu](const auto& s) { return s.second.gpu == gpu; });
+    ++gpu_at(gpu).context_id;
+    gpu_at(gpu).lost = false;
+  }
+
+ private:
+  gpu_state& gpu_at(int gpu) noexcept { return gpus_[static_cast<std::size_t>(gpu)]; }
+
+  void check_context() {
+    if (entered_gpu < 0) fail(errc::device_failure, "no context is current");
+    if (gpu_at(entered_gpu).lost) fail(errc::device_failure, "work on the GPU failed: context lost");
+  }
+
+  void begin_call(const char* action) {
+    { const std::scoped_lock wait_for_frees(freeing_); }
+    check_context();
+    if (--calls_until_fault == 0) fail(errc::device_failure, action, " failed: injected fault");
+  }
+
+  void begin_flag_call(const char* action) {
+    begin_call(action);
+    if (!stream_flags) fail(errc::device_failure, action, " failed: not supported");
+  }
+
+  bool poll(const position& point) {
+    begin_call("querying the GPU");
+    const bool reached = point.reached();
+    check_context();
+    return reached;
+  }
+
+  void block(const position& point) {
+    begin_call("waiting for the GPU");
+    point.await();
+    check_context();
+  }
+
+  bool pageable(const void* data, std::size_t bytes) {
+    const memory_facts facts = describe(data);
+    if (facts.kind == memory_kind::pageable) return true;
+    if (addresses(data, bytes).end() <= facts.allocation.end()) return false;
+    fail(errc::device_failure, "copying ", bytes, " bytes at ", data, " failed: invalid argument");
+  }
+
+  std::shared_ptr<command_queue> make_queue() {
+    if (only_queue_) return only_queue_;
+    if (!seed_) return std::make_shared<command_queue>(std::nullopt);
+    return std::make_shared<command_queue>((static_cast<std::uint64_t>(*seed_) << 20U) + last_id_);
+  }
+
+  stream_state new_stream() {
+    return {.gpu = entered_gpu, .id = ++last_id_, .end = {.queue = make_queue()}};
+  }
+
+  /// Needs the lock. A default stream is made on first use, for each GPU and perhaps each thread.
+  stream_state& find(stream_handle stream) {
+    const auto handle = reinterpret_cast<std::uintptr_t>(stream);
+    if (is_default_stream(stream)) {
+      const auto [entry, added] =
+          streams_.try_emplace({handle, entered_gpu, handle == per_thread_stream ? gettid() : 0});
+      if (added) entry->second = new_stream();
+      return entry->second;
+    }
+    const auto entry = streams_.find({handle, 0, 0});
+    if (entry == streams_.end() || entry->second.destroyed) {
+      fail(errc::invalid_argument, static_cast<void*>(stream),
+           " is not a live stream of the emulated device");
+    }
+    return entry->second;
+  }
+
+  stream_state state_of(stream_handle stream) {
+    const std::scoped_lock lock(mutex_);
+    return find(stream);
+  }
+
+  position position_of(void* event) {
+    const std::scoped_lock lock(mutex_);
+    return events_.at(reinterpret_cast<std::uintptr_t>(event));
+  }
+
+  position push(stream_handle stream, std::function<void()> command) {
+    position pushed = state_of(stream).end;
+    pushed.ticket = pushed.queue->push([&gpu = gpu_at(entered_gpu), command = std::move(command)] {
+      if (!gpu.lost) command();
+    });
+    const std::scoped_lock lock(mutex_);
+    std::uint64_t& last = find(stream).end.ticket;
+    last = std::max(last, pushed.ticket);
+    return pushed;
+  }
+
+  void drain(int gpu) {
+    std::vector<position> ends;
+    {
+      const std::scoped_lock lock(mutex_);
+      for (const auto& [key, stream] : streams_) {
+        if (stream.gpu == gpu) ends.push_back(stream.end);
+      }
+    }
+    for (const position& end : ends) end.await();
+  }
+
+  std::optional<std::int64_t> seed_;
+  std::array<gpu_state, gpus> gpus_;
+  address_space memory_;
+  std::mutex freeing_;
+  std::mutex mutex_;  // Guards the rest.
+  std::uint64_t last_id_ = 0;
+  std::shared_ptr<command_queue> only_queue_;
+  std::map<std::tuple<std::uintptr_t, int, pid_t>, stream_state> streams_;  // Handle, GPU, thread.
+  std::map<std::uintptr_t, position> events_;
+};
+
+}  // namespace
+
+driver* make_emulated_driver() {
+  return new emulation;
+}
+
+}  // namespace headrace::detail

@@ -1,0 +1,57 @@
+/// Owners of the driver's resources.
+#pragma once
+
+#include <memory>
+
+#include "base/process.hpp"
+#include "device/driver.hpp"
+
+namespace headrace::detail {
+
+/// Enters a context, and leaves the thread exactly as it was found.
+class context_scope {
+ public:
+  explicit context_scope(const context& where) : saved_(the_driver().enter(where)) {}
+  context_scope(const context_scope&) = delete;
+  context_scope& operator=(const context_scope&) = delete;
+  ~context_scope() { the_driver().leave(saved_); }
+
+ private:
+  int saved_;
+};
+
+struct release_handle {
+  context owner{};
+  void (driver::*release)(void*) noexcept = nullptr;
+
+  /// A handle that died with its context is not touched: its value may name something else now.
+  void operator()(void* handle) const noexcept {
+    if (!may_release()) return;
+    try {
+      if (!the_driver().alive(owner)) return;
+      const context_scope scope(owner);
+      (the_driver().*release)(handle);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the context is gone
+    }
+  }
+};
+
+using owned_handle = std::unique_ptr<void, release_handle>;
+
+/// `where` must be the entered context, here and below.
+inline owned_handle make_event(const context& where) {
+  return {the_driver().create_event(), {.owner = where, .release = &driver::destroy_event}};
+}
+
+struct pinning {
+  owned_handle registration;
+  void* device_address = nullptr;
+};
+
+inline pinning pin_memory(void* data, std::size_t bytes, const context& where) {
+  void* device_address = the_driver().pin(data, bytes);
+  return {.registration = {data, {.owner = where, .release = &driver::unpin}},
+          .device_address = device_address};
+}
+
+}  // namespace headrace::detail

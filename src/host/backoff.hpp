@@ -1,0 +1,67 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <optional>
+#include <thread>
+
+namespace headrace::detail {
+
+inline void relax_cpu() noexcept {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+/// Paces a thread that polls memory which the GPU writes, since the GPU cannot wake it.
+class backoff {
+ public:
+  using duration = std::chrono::nanoseconds;
+
+  /// Long enough that the first nap adds only a few percent to the wait.
+  static constexpr duration watchful_spin = std::chrono::milliseconds(2);
+
+  void reset() noexcept { since_ = never; }
+
+  /// Call after each poll that found nothing. For `spin` it pauses briefly; after that it says how
+  /// long to sleep, which is a small fraction of the time waited so far.
+  std::optional<duration> pause(duration spin = watchful_spin) noexcept {
+    using std::chrono::microseconds;
+    const auto now = std::chrono::steady_clock::now();
+    if (since_ == never) since_ = now;
+    const duration waited = now - since_;
+    if (waited >= spin) return std::min<duration>(waited / 64, microseconds(1000));
+    if (waited < microseconds(50)) {
+      relax_cpu();
+    } else {
+      std::this_thread::yield();  // The thread that we wait for may need this core.
+    }
+    return {};
+  }
+
+ private:
+  static constexpr auto never = std::chrono::steady_clock::time_point::max();
+  std::chrono::steady_clock::time_point since_ = never;
+};
+
+/// For sections of a few instructions. A contended `std::mutex` sleeps, and waking up takes longer
+/// than a whole 1 MiB copy.
+class spin_mutex {
+ public:
+  void lock() noexcept {
+    backoff wait;
+    while (locked_.load(std::memory_order_relaxed) ||
+           locked_.exchange(true, std::memory_order_acquire)) {
+      if (const auto nap = wait.pause()) std::this_thread::sleep_for(*nap);
+    }
+  }
+  void unlock() noexcept { locked_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> locked_{false};
+};
+
+}  // namespace headrace::detail

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace headrace::detail {
+
+/// Reads /proc and /sys, or a made-up copy of them below `root`.
+struct system_files {
+  std::string root;
+
+  [[nodiscard]] std::optional<std::string> read(const std::string& path) const;
+};
+
+std::vector<std::string_view> split(std::string_view text, char separator);
+
+/// The kernel's list format, as in "0-3,8". Empty if the text is malformed.
+std::vector<int> parse_cpu_list(std::string_view text);
+
+}  // namespace headrace::detail

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <functional>
+#include <thread>
+#include <vector>
+
+namespace headrace::detail {
+
+/// Starts up to `count` threads on `cpus`, each running `body` with its index; fewer if the system
+/// refuses more. They leave the program's signals to the program's own threads.
+std::vector<std::jthread> start_threads(int count, const std::vector<int>& cpus,
+                                        const std::function<void(int)>& body);
+
+}  // namespace headrace::detail

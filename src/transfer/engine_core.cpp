@@ -1,0 +1,170 @@
+#include "transfer/engine_core.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "transfer/contiguous.hpp"
+#include "transfer/staging.hpp"
+
+namespace headrace::detail {
+
+std::shared_ptr<engine_core> engine_core::make(const engine_options& options) {
+  return {new engine_core(resolve_settings(options)), [](const engine_core* core) {
+            if (!forked()) delete core;  // A child has no workers to join.
+          }};
+}
+
+// An asynchronous copy needs a worker even where there is only one thread to spare.
+engine_core::engine_core(engine_settings settings)
+    : settings_(std::move(settings)),
+      lanes_(settings_.pinned_budget_bytes, std::max(1, settings_.threads - 1), settings_.place) {}
+
+void engine_core::warm_up() {
+  const context where = the_driver().primary_context(gpu());
+  const context_scope scope(where);
+  // With one thread only asynchronous copies are staged, and there may never be one.
+  if (settings_.threads > 1) lanes_.acquire({.where = where, .urgent = true});
+}
+
+void engine_core::copy(const copy_request& request) {
+  driver& device = the_driver();
+  const context_scope scope(request.where);
+  refuse_capture(request.stream);
+  ++copies_;
+  if (request.pageable_way) {
+    copy_pageable(request, *request.pageable_way);
+    return;
+  }
+  device.copy(request.dst, request.src, request.bytes, request.stream);
+  direct_bytes_ += request.bytes;
+  if (request.host_visible) device.synchronize(request.stream);
+}
+
+std::unique_ptr<flight> engine_core::copy_async(const copy_request& request) {
+  driver& device = the_driver();
+  const context_scope scope(request.where);
+  refuse_capture(request.stream);
+  ++copies_;
+  auto under_way = std::make_unique<flight>(request.where, shared_from_this());
+
+  if (!request.pageable_way) {
+    device.copy(request.dst, request.src, request.bytes, request.stream);
+    direct_bytes_ += request.bytes;
+  } else {
+    const direction way = *request.pageable_way;
+    // On an idle stream, stream order is now; and a small copy is over before a worker would wake.
+    const bool at_once = request.bytes < least_staged_bytes && device.idle(request.stream);
+    if (!at_once && stages_async(facts_of(request))) {
+      if (const auto lease = lanes_.acquire({.where = request.where,
+                                             .stream_id = device.stream_id(request.stream),
+                                             .bytes = request.bytes,
+                                             .urgent = true})) {
+        const extent written = addresses(request.dst, way == direction::download ? request.bytes : 0);
+        under_way->attach(*lease, copy_by_lane(*lease, request, way, 0, under_way->event()), written);
+        return under_way;
+      }
+    }
+    if (!at_once) device.synchronize(request.stream);
+    copy_pageable(request, way);
+  }
+
+  try {
+    device.record(under_way->event(), request.stream);
+  } catch (...) {
+    device.synchronize(request.stream);  // With no transfer to wait for, the caller could not.
+    throw;
+  }
+  return under_way;
+}
+
+route_facts engine_core::facts_of(const copy_request& request) const noexcept {
+  return {.bytes = request.bytes,
+          .threads = settings_.threads,
+          .has_lanes = settings_.pinned_budget_bytes != 0 && request.where.primary &&
+                       request.where.gpu == gpu(),
+          .stream_flags = settings_.facts.stream_flags,
+          .driver_is_fast = request.managed || settings_.facts.coherent_host};
+}
+
+void engine_core::copy_pageable(const copy_request& request, direction way) {
+  driver& device = the_driver();
+  // The source is read now, but later work on a stream must see an asynchronous download's result.
+  if (way == direction::upload && pending_copy::will_write(addresses(request.src, request.bytes))) {
+    device.synchronize(request.stream);
+  }
+  if (!stages_blocking(facts_of(request))) {
+    copy_by_driver(request, way, {.offset = 0, .size = request.bytes});
+    direct_bytes_ += request.bytes;
+    return;
+  }
+
+  const std::uint64_t stream_id = device.stream_id(request.stream);
+  for (std::size_t offset = 0; offset < request.bytes;) {
+    const std::size_t left = request.bytes - offset;
+    if (const auto lease =
+            lanes_.acquire({.where = request.where, .stream_id = stream_id, .bytes = left})) {
+      copy_by_lane(*lease, request, way, offset, nullptr);
+      return;
+    }
+    const std::size_t size = lanes_.warm() ? std::min(left, fallback_slice_bytes) : left;
+    copy_by_driver(request, way, {.offset = offset, .size = size});
+    fallback_bytes_ += size;
+    offset += size;
+  }
+}
+
+void engine_core::copy_by_driver(const copy_request& request, direction way, extent part) {
+  driver& device = the_driver();
+  if (would_hold_up_driver(way, part.size)) device.synchronize(request.stream);
+
+  // A pageable source is the only memory that the driver is sure to be done with when it returns.
+  bool must_wait = way == direction::download || facts_of(request).driver_is_fast;
+  try {
+    for (std::size_t offset = part.offset; offset < part.end();) {
+      const std::byte* host = request.host() + offset;
+      const memory_facts facts = offset == 0 ? request.host_facts : device.describe(host);
+      std::size_t size = part.end() - offset;
+      // The driver refuses a range that starts in pinned memory and leaves it.
+      if (facts.kind == memory_kind::pinned) {
+        size = std::min(size, facts.allocation.end() - addresses(host, size).offset);
+        must_wait = true;
+      }
+      device.copy(request.dst + offset, request.src + offset, size, request.stream);
+      offset += size;
+    }
+  } catch (...) {
+    if (must_wait) device.synchronize(request.stream);
+    throw;
+  }
+  if (must_wait) device.synchronize(request.stream);
+}
+
+std::shared_ptr<host_job> engine_core::copy_by_lane(lane& staging, const copy_request& request,
+                                                    direction way, std::size_t offset,
+                                                    void* completion) {
+  const std::size_t bytes = request.bytes - offset;
+  auto load = std::make_unique<const contiguous>(way, std::span(request.dst + offset, bytes),
+                                                 request.src + offset);
+  const staging_plan plan = plan_staging({.way = way,
+                                          .bytes = bytes,
+                                          .untouched = !load->untouched().empty(),
+                                          .threads = settings_.threads,
+                                          .link_threads = settings_.link_threads});
+  auto job = stage(staging, std::move(load), plan,
+                   {.stream = request.stream,
+                    .stream_flags = settings_.facts.stream_flags,
+                    .completion = completion});
+  staged_bytes_ += bytes;
+  return job;
+}
+
+engine_stats engine_core::stats() const noexcept {
+  return {.copies = copies_,
+          .staged_bytes = staged_bytes_,
+          .direct_bytes = direct_bytes_,
+          .fallback_bytes = fallback_bytes_,
+          .pinned_bytes = lanes_.pinned_bytes(),
+          .threads = settings_.threads};
+}
+
+}  // namespace headrace::detail

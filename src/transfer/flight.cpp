@@ -1,0 +1,102 @@
+#include "transfer/flight.hpp"
+
+#include <utility>
+
+#include <headrace/copy.hpp>
+
+#include "base/api_call.hpp"
+#include "transfer/staging.hpp"
+
+namespace headrace {
+namespace detail {
+
+flight::flight(const context& where, std::shared_ptr<const void> engine)
+    : engine_(std::move(engine)), where_(where), event_(make_event(where)) {}
+
+flight::~flight() {
+  if (forked()) return;
+  try {
+    if (may_release()) {
+      wait();
+    } else if (job_) {
+      // The driver is out of reach, so a stream that has failed cannot be told from a slow one.
+      if (exiting()) job_->abandon();
+      help_until(*job_, job_->range().end, {});
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the memory is let go all the same
+  }
+}
+
+void flight::attach(lane& staging, std::shared_ptr<host_job> job, extent written) {
+  lane_ = &staging;
+  job_ = std::move(job);
+  listing_.emplace(*job_, written);
+}
+
+bool flight::ready() {
+  // The event comes after the last stream wait, so the host half is finished by then.
+  return settle([this] { return event_reached(); });
+}
+
+void flight::wait() {
+  settle([this] {
+    if (job_) help_until(*job_, job_->range().end, [this] { event_reached(); });
+    await_event();
+    return true;
+  });
+}
+
+/// Whoever hears of a failure may free the memory at once, so the job is ended first.
+template <class Poll>
+bool flight::settle(const Poll& poll) {
+  if (complete_) return true;
+  try {
+    if (!poll()) return false;
+  } catch (...) {
+    if (job_ && !job_->finished()) {
+      wind_down(*lane_, *job_, [this] { event_reached(); }, [this] { await_event(); });
+    }
+    throw;
+  }
+  if (job_ && job_->skipped_pieces()) {
+    fail(errc::device_failure, "the copy was abandoned, after an error on the GPU or at exit");
+  }
+  complete_ = true;
+  return true;
+}
+
+bool flight::event_reached() {
+  check_context();
+  const context_scope scope(where_);
+  return the_driver().reached(event());
+}
+
+void flight::await_event() {
+  check_context();
+  const context_scope scope(where_);
+  the_driver().await(event());
+}
+
+void flight::check_context() const {
+  if (!the_driver().alive(where_)) {
+    fail(errc::device_failure, "GPU ", where_.gpu, " was reset; wait for transfers before a reset");
+  }
+}
+
+}  // namespace detail
+
+transfer::transfer() noexcept = default;
+transfer::transfer(std::unique_ptr<detail::flight> flight) noexcept : flight_(std::move(flight)) {}
+transfer::transfer(transfer&&) noexcept = default;
+transfer& transfer::operator=(transfer&&) noexcept = default;
+transfer::~transfer() = default;
+
+bool transfer::ready() const {
+  return !flight_ || detail::api_call("ready", 0, [this] { return flight_->ready(); });
+}
+
+void transfer::wait() const {
+  if (flight_) detail::api_call("wait", 0, [this] { flight_->wait(); });
+}
+
+}  // namespace headrace

@@ -1,0 +1,79 @@
+#include "transfer/host_job.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace headrace::detail {
+
+host_job::host_job(std::unique_ptr<const payload> load, const staging_plan& plan,
+                   const ring& memory, slot_range range, std::function<void()> on_finished)
+    : load_(std::move(load)),
+      plan_(plan),
+      ring_(memory),
+      range_(range),
+      bytes_(load_->bytes()),
+      on_finished_(std::move(on_finished)),
+      faults_(load_->untouched().data(), load_->untouched().size()) {}
+
+bool host_job::step() noexcept {
+  if (!reached(range_.after)) return false;
+  if (move_piece()) return true;
+  if (!(abandoned_ ? faults_.skip_rest() : faults_.step())) return false;
+  advance_cursor();
+  return true;
+}
+
+bool host_job::move_piece() noexcept {
+  const bool skip = abandoned_;
+  std::size_t offset = next_offset_.load(std::memory_order_relaxed);
+  do {
+    if (offset >= bytes_ || !may_move(offset, skip)) return false;
+  } while (!next_offset_.compare_exchange_weak(offset, offset + plan_.piece_bytes));
+
+  const extent piece{.offset = offset, .size = std::min(plan_.piece_bytes, bytes_ - offset)};
+  const std::uint64_t slot = range_.begin + (offset / slot_bytes);
+  if (skip) {
+    skipped_ = true;
+  } else {
+    load_->move_on_host(piece, ring_.slot(slot) + (offset % slot_bytes));
+  }
+  moved_[slot % ring_.slots] += piece.size;
+  if (slot_complete(slot)) advance_cursor();
+  return true;
+}
+
+bool host_job::may_move(std::size_t offset, bool skip) const noexcept {
+  const std::uint64_t slot = range_.begin + (offset / slot_bytes);
+  // Skipping stays within a lap too, or its count would pass for a piece that is still being moved.
+  if (skip) return slot < std::max<std::uint64_t>(ring_.host.value(), range_.begin) + ring_.slots;
+
+  // Stay behind the blocks that other threads are still faulting in.
+  const std::size_t lead = 2 * huge_page_bytes * static_cast<std::size_t>(plan_.threads);
+  if (!faults_.started(offset + lead)) return false;
+
+  const std::uint64_t device = ring_.device.value();
+  if (plan_.way == direction::download) return slot < device;
+  return slot < device + ring_.slots && (!range_.gated() || device >= range_.begin);
+}
+
+bool host_job::slot_complete(std::uint64_t slot) const noexcept {
+  const std::size_t nth = slot - range_.begin;
+  const std::size_t earlier_laps = nth / ring_.slots * slot_bytes;
+  return moved_[slot % ring_.slots] >= earlier_laps + std::min(slot_bytes, bytes_ - (nth * slot_bytes));
+}
+
+/// Slots complete in any order, and the cursor passes only a gapless run of them. Each thread counts
+/// its work and then looks at the others', all sequentially consistent, so the last one sees it all.
+void host_job::advance_cursor() noexcept {
+  std::uint64_t at = ring_.host.value();
+  while (at < range_.end) {
+    const std::uint64_t slot = std::max(at, range_.begin);
+    const bool last = slot + 1 == range_.end;
+    if (!slot_complete(slot) || (last && !faults_.finished())) return;
+    if (!ring_.host.value().compare_exchange_strong(at, slot + 1)) continue;
+    at = slot + 1;
+    if (last) on_finished_();
+  }
+}
+
+}  // namespace headrace::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "host/pages.hpp"
+#include "host/worker_pool.hpp"
+#include "plan/staging_plan.hpp"
+#include "transfer/payload.hpp"
+#include "transfer/ring.hpp"
+
+namespace headrace::detail {
+
+/// The host's half of one staged copy: it moves the pieces that the device cursor allows, and
+/// advances the host cursor. It needs no driver call and no particular thread to get to its end.
+class host_job final : public task {
+ public:
+  host_job(std::unique_ptr<const payload> load, const staging_plan& plan, const ring& memory,
+           slot_range range, std::function<void()> on_finished);
+
+  bool step() noexcept override;
+
+  /// Skips the pieces that no thread has started. The host cursor still goes all the way, without
+  /// waiting for the GPU, and so releases every stream wait.
+  void abandon() noexcept { abandoned_ = true; }
+
+  /// Once true, the user's memory is not touched again.
+  [[nodiscard]] bool finished() const noexcept { return reached(range_.end); }
+  [[nodiscard]] bool reached(std::uint64_t slot) const noexcept { return ring_.host.value() >= slot; }
+  [[nodiscard]] bool skipped_pieces() const noexcept { return skipped_; }
+
+  [[nodiscard]] const payload& load() const noexcept { return *load_; }
+  [[nodiscard]] const staging_plan& plan() const noexcept { return plan_; }
+  [[nodiscard]] const slot_range& range() const noexcept { return range_; }
+
+ private:
+  bool move_piece() noexcept;
+  [[nodiscard]] bool may_move(std::size_t offset, bool skip) const noexcept;
+  [[nodiscard]] bool slot_complete(std::uint64_t slot) const noexcept;
+  void advance_cursor() noexcept;
+
+  std::unique_ptr<const payload> load_;
+  staging_plan plan_;
+  ring ring_;
+  slot_range range_;
+  std::size_t bytes_;
+  std::function<void()> on_finished_;
+  std::atomic<bool> abandoned_{false};
+  std::atomic<bool> skipped_{false};
+  prefaulter faults_;
+  alignas(64) std::atomic<std::size_t> next_offset_{0};
+  /// Bytes moved through each place in the ring, summed over the laps.
+  alignas(64) std::array<std::atomic<std::size_t>, ring::most_slots> moved_{};
+};
+
+}  // namespace headrace::detail

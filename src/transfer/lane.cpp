@@ -1,0 +1,75 @@
+#include "transfer/lane.hpp"
+
+#include <mutex>
+#include <utility>
+
+namespace headrace::detail {
+
+lane::~lane() {
+  if (!pin_.registration || !may_release()) return;
+  try {
+    if (!the_driver().alive(owner_) || idle()) return;
+    const context_scope scope(owner_);
+    the_driver().await(last_use_.get());
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a failed GPU reads no more
+  }
+}
+
+void lane::prepare(const context& where, const placement& place, worker_pool& workers) {
+  // Memory that a job has seen stays for good: a worker may still read its cursors.
+  owned_pages fresh = pages_ ? owned_pages{} : allocate_pages(bytes_, place);
+  std::byte* const data = fresh ? fresh.get() : pages_.get();
+  last_use_ = make_event(where);
+  pin_ = pin_memory(data, bytes_, where);
+  if (fresh) pages_ = std::move(fresh);
+  owner_ = where;
+  ring_ = ring::over(data, static_cast<std::byte*>(pin_.device_address), bytes_);
+
+  // Copies that a reset cut short will never hear from the GPU.
+  break_off();
+  for (backoff wait; ring_.host.value() < end_;) {
+    if (const auto nap = wait.pause()) std::this_thread::sleep_for(*nap);
+  }
+  ring_.device.value() = end_;
+  const std::scoped_lock lock(mutex_);
+  workers_ = &workers;
+  broken_ = false;
+}
+
+std::shared_ptr<host_job> lane::start(std::unique_ptr<const payload> load, const staging_plan& plan,
+                                      bool gated) {
+  const std::uint64_t begin = end_ + (gated ? 1 : 0);
+  const slot_range range{
+      .after = end_, .begin = begin, .end = begin + divide_up(load->bytes(), slot_bytes)};
+  auto job = std::make_shared<host_job>(std::move(load), plan, ring_, range, [this] { promote(); });
+  {
+    const std::scoped_lock lock(mutex_);
+    jobs_.push_back(job);
+    if (broken_) job->abandon();
+  }
+  end_ = range.end;
+  promote();
+  return job;
+}
+
+void lane::break_off() noexcept {
+  const std::scoped_lock lock(mutex_);
+  broken_ = true;
+  for (const auto& job : jobs_) job->abandon();
+}
+
+/// Keeps the oldest unfinished job, and only that one, posted to the workers.
+void lane::promote() noexcept {
+  const std::scoped_lock lock(mutex_);
+  while (!jobs_.empty() && jobs_.front()->finished()) {
+    workers_->withdraw(jobs_.front().get());
+    jobs_.pop_front();
+    front_posted_ = false;
+  }
+  if (jobs_.empty() || std::exchange(front_posted_, true)) return;
+  // The caller of a blocking copy is one of its threads.
+  const host_job& job = *jobs_.front();
+  workers_->post(jobs_.front(), job.plan().threads - (job.range().gated() ? 0 : 1));
+}
+
+}  // namespace headrace::detail

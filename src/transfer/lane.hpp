@@ -1,0 +1,67 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <memory>
+
+#include "device/handles.hpp"
+#include "host/pages.hpp"
+#include "host/worker_pool.hpp"
+#include "transfer/host_job.hpp"
+
+namespace headrace::detail {
+
+/// A ring of pinned memory and the copies that are going through it, all of them from one stream and
+/// so in one order. Unless a function says otherwise, only the holder of the lane's lease calls it.
+class lane {
+ public:
+  explicit lane(std::size_t bytes) noexcept : bytes_(bytes) {}
+  lane(const lane&) = delete;
+  lane& operator=(const lane&) = delete;
+  ~lane();
+
+  /// Allocates and pins the ring, or pins it again after the GPU was reset. Needs `where` entered.
+  void prepare(const context& where, const placement& place, worker_pool& workers);
+  [[nodiscard]] bool prepared_for(const context& where) const noexcept {
+    return pin_.registration && owner_.id == where.id;
+  }
+
+  /// Gives a copy its slots and hands its host half to the workers.
+  std::shared_ptr<host_job> start(std::unique_ptr<const payload> load, const staging_plan& plan,
+                                  bool gated);
+
+  /// For when the GPU has stopped: abandons every copy, and retires the lane until the GPU is reset.
+  /// Any thread may call it.
+  void break_off() noexcept;
+  [[nodiscard]] bool broken() const noexcept { return broken_; }
+
+  /// Whether both sides are done with every copy, so that another stream may use the lane.
+  [[nodiscard]] bool idle() const noexcept {
+    return ring_.host.value() >= end_ && ring_.device.value() >= end_;
+  }
+
+  [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
+  [[nodiscard]] const ring& memory() const noexcept { return ring_; }
+  /// Record it behind a copy that nobody will wait for. The lane does so before it unpins the ring.
+  [[nodiscard]] void* last_use() const noexcept { return last_use_.get(); }
+
+ private:
+  void promote() noexcept;
+
+  std::size_t bytes_;
+  context owner_{};
+  owned_pages pages_;
+  pinning pin_;
+  owned_handle last_use_;
+  ring ring_{};
+  std::uint64_t end_ = 0;
+  worker_pool* workers_ = nullptr;
+  std::atomic<bool> broken_{false};
+
+  spin_mutex mutex_;  // Workers take it, so it is never held across a driver call.
+  std::deque<std::shared_ptr<host_job>> jobs_;
+  bool front_posted_ = false;
+};
+
+}  // namespace headrace::detail

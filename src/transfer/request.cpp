@@ -1,0 +1,96 @@
+#include "transfer/request.hpp"
+
+#include "base/fail.hpp"
+
+namespace headrace::detail {
+namespace {
+
+bool on_gpu(const memory_facts& facts) {
+  return facts.kind == memory_kind::device || facts.kind == memory_kind::managed;
+}
+
+/// The driver describes one address, so the rest of the range is checked against that.
+memory_facts check_side(const char* name, const void* data, std::size_t bytes) {
+  driver& device = the_driver();
+  const memory_facts facts = device.describe(data);
+  if (facts.kind == memory_kind::reserved) {
+    fail(errc::invalid_argument, name, " ", data, " is a GPU address with no memory mapped to it");
+  }
+  if (!on_gpu(facts)) return facts;
+
+  const extent range = addresses(data, bytes);
+  if (range.end() > facts.allocation.end()) {
+    fail(errc::invalid_argument, bytes, " bytes from ", name, " ", data, " end ",
+         range.end() - facts.allocation.end(), " bytes past its GPU allocation of ",
+         facts.allocation.size, " bytes; copy at most ", facts.allocation.end() - range.offset);
+  }
+  if (range.end() > facts.mapping.end() &&
+      !on_gpu(device.describe(static_cast<const std::byte*>(data) + bytes - 1))) {
+    fail(errc::invalid_argument, bytes, " bytes from ", name, " ", data,
+         " end past the GPU memory that is mapped there; map the whole range first");
+  }
+  return facts;
+}
+
+/// Whether the driver would have to stage any of a range, or would refuse it as partly pinned.
+bool pageable(const memory_facts& facts, extent range) {
+  return facts.kind == memory_kind::pageable ||
+         (facts.kind == memory_kind::pinned && range.end() > facts.allocation.end());
+}
+
+bool serves(const memory_facts& facts, int gpu) {
+  return facts.kind == memory_kind::managed ||
+         (facts.kind == memory_kind::device && facts.gpu == gpu);
+}
+
+/// Where there is a choice, the current GPU comes first: its default stream is the one that the
+/// caller's kernels are on.
+int choose_gpu(const memory_facts& dst, const memory_facts& src) {
+  if (dst.kind == memory_kind::device && !on_gpu(src)) return dst.gpu;
+  if (src.kind == memory_kind::device && !on_gpu(dst)) return src.gpu;
+  const auto current = the_driver().current_gpu();
+  if (current && (serves(dst, *current) || serves(src, *current))) return *current;
+  return on_gpu(dst) ? dst.gpu : src.gpu;
+}
+
+}  // namespace
+
+copy_request check_copy(void* dst, const void* src, std::size_t bytes, stream_handle stream,
+                        std::optional<int> gpu) {
+  check_range("dst", dst, bytes);
+  check_range("src", src, bytes);
+  const memory_facts to = check_side("dst", dst, bytes);
+  const memory_facts from = check_side("src", src, bytes);
+  if (!on_gpu(to) && !on_gpu(from)) {
+    fail(errc::invalid_argument, "neither dst ", dst, " nor src ", src,
+         " is GPU memory; was it freed? Between two host ranges, use memcpy");
+  }
+  if (addresses(dst, bytes).overlaps(addresses(src, bytes))) {
+    fail(errc::invalid_argument, "the ", bytes, " bytes at dst ", dst, " and at src ", src,
+         " overlap; copy through a separate buffer");
+  }
+  if (gpu && !serves(to, *gpu) && !serves(from, *gpu)) {
+    fail(errc::invalid_argument, "the memory is on GPU ", on_gpu(to) ? to.gpu : from.gpu,
+         ", but this engine serves GPU ", *gpu, "; use that GPU's engine, or the free function");
+  }
+
+  copy_request request{
+      .dst = static_cast<std::byte*>(dst),
+      .src = static_cast<const std::byte*>(src),
+      .bytes = bytes,
+      .stream = stream,
+      .gpu = gpu ? *gpu : choose_gpu(to, from),
+      .host_visible = to.kind != memory_kind::device || from.kind != memory_kind::device,
+      .managed = to.kind == memory_kind::managed || from.kind == memory_kind::managed};
+  request.where = the_driver().context_for(stream, request.gpu);
+  if (pageable(from, addresses(src, bytes))) {
+    request.pageable_way = direction::upload;
+    request.host_facts = from;
+  } else if (pageable(to, addresses(dst, bytes))) {
+    request.pageable_way = direction::download;
+    request.host_facts = to;
+  }
+  return request;
+}
+
+}  // namespace headrace::detail

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "device/driver.hpp"
+#include "plan/route.hpp"
+
+namespace headrace::detail {
+
+/// A copy whose arguments have passed every check.
+struct copy_request {
+  std::byte* dst = nullptr;
+  const std::byte* src = nullptr;
+  std::size_t bytes = 0;
+  stream_handle stream = nullptr;
+
+  int gpu = 0;      ///< The GPU that holds the memory.
+  context where{};  ///< The context that the stream belongs to.
+  /// Empty unless some of one side is pageable.
+  std::optional<direction> pageable_way{};
+  memory_facts host_facts{};  ///< Of the first byte of that side.
+  bool host_visible = false;  ///< Either side is memory that the host can use.
+  bool managed = false;
+
+  [[nodiscard]] const std::byte* host() const { return pageable_way == direction::upload ? src : dst; }
+};
+
+/// `bytes` is not 0. `gpu` is that of the engine, if the caller has chosen one.
+copy_request check_copy(void* dst, const void* src, std::size_t bytes, stream_handle stream,
+                        std::optional<int> gpu);
+
+}  // namespace headrace::detail

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+
+#include <headrace/engine.hpp>
+
+#include "device/driver.hpp"
+#include "host/topology.hpp"
+
+namespace headrace::detail {
+
+/// An engine's options, checked, with the environment and the machine filled in.
+struct engine_settings {
+  int gpu = 0;
+  gpu_facts facts{};
+  placement place{};
+  int threads = 1;
+  int link_threads = 1;
+  std::size_t pinned_budget_bytes = 0;
+};
+
+engine_settings resolve_settings(const engine_options& options);
+
+}  // namespace headrace::detail

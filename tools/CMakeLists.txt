@@ -1,0 +1,21 @@
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(Threads REQUIRED)
+
+add_executable(headrace_cli
+  cli/main.cpp
+  bench/bench.cpp
+  bench/compute_load.cu
+  bench/contenders.cpp
+  bench/copy_cases.cpp
+  bench/file_cases.cpp
+  bench/files.cpp
+  bench/measure.cpp
+  bench/report.cpp
+  bench/rig.cpp)
+target_include_directories(headrace_cli PRIVATE .)
+target_compile_definitions(headrace_cli PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(headrace_cli PRIVATE headrace::headrace CUDA::cudart_static Threads::Threads
+  CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
+set_target_properties(headrace_cli PROPERTIES OUTPUT_NAME headrace)

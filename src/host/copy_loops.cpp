@@ -1,11 +1,12 @@
 #include "host/copy_loops.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <cstring>
+#include <vector>
 
 #ifdef __x86_64__
+#include <cpuid.h>
 #include <immintrin.h>
 #endif
 
@@ -26,8 +27,6 @@ constexpr std::size_t line_bytes = 64;
 // The hardware prefetcher stops at each page boundary, so we ask for the next page ourselves.
 constexpr std::size_t prefetch_bytes = 4096;
 
-// Non-temporal stores skip the read of the destination that an ordinary store needs, and leave no
-// dirty line in this core's cache for the GPU to wait for.
 struct avx2_line {
   [[gnu::target("avx2")]] static void copy(std::byte* dst, const std::byte* src) noexcept {
     const __m256i low = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(src));
@@ -67,32 +66,61 @@ template <class Line>
   copy_lines<avx512_line>(dst, src, bytes);
 }
 
+[[gnu::target("avx512f,cldemote")]] void copy_demoting(std::byte* dst, const std::byte* src,
+                                                       std::size_t bytes) noexcept {
+  constexpr std::size_t lag_bytes = 2048;  // A line is demoted once its store has surely landed.
+  std::size_t at = 0;
+  for (; at + line_bytes <= bytes; at += line_bytes) {
+    if (at + prefetch_bytes < bytes) {
+      __builtin_prefetch(src + at + prefetch_bytes, 0, 2);
+      __builtin_prefetch(dst + at + prefetch_bytes, 0, 2);
+    }
+    _mm512_storeu_si512(dst + at, _mm512_loadu_si512(src + at));
+    if (at >= lag_bytes) _cldemote(dst + at - lag_bytes);
+  }
+  std::memcpy(dst + at, src + at, bytes - at);
+  for (at -= std::min(at, lag_bytes); at < bytes; at += line_bytes) _cldemote(dst + at);
+}
+
+bool has_cldemote() noexcept {
+  unsigned eax = 0;
+  unsigned ebx = 0;
+  unsigned ecx = 0;
+  unsigned edx = 0;
+  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_CLDEMOTE) != 0;
+}
+
 #endif
 
-}  // namespace
-
-std::span<const named_copy_loop> copy_loops() noexcept {
-  static constexpr std::array loops{
-      named_copy_loop{.name = "portable", .run = copy_portable},
-#ifdef __x86_64__
-      named_copy_loop{.name = "avx2", .run = copy_avx2},
-      named_copy_loop{.name = "avx512", .run = copy_avx512},
-#endif
-  };
+std::vector<named_copy_loop> supported_loops() {
+  std::vector<named_copy_loop> loops{{"portable", store_to::memory, copy_portable}};
 #ifdef __x86_64__
   __builtin_cpu_init();  // We may be called from a static constructor.
-  if (!__builtin_cpu_supports("avx2")) return std::span(loops).first(1);
-  if (!__builtin_cpu_supports("avx512f")) return std::span(loops).first(2);
+  if (__builtin_cpu_supports("avx2")) loops.push_back({"avx2", store_to::memory, copy_avx2});
+  if (__builtin_cpu_supports("avx512f")) {
+    loops.push_back({"avx512", store_to::memory, copy_avx512});
+    if (has_cldemote()) loops.push_back({"avx512 demoting", store_to::shared_cache, copy_demoting});
+  }
 #endif
   return loops;
 }
 
-copy_loop best_copy_loop() noexcept {
+}  // namespace
+
+std::span<const named_copy_loop> copy_loops() {
+  static const auto* const loops = new std::vector(supported_loops());  // Also used during exit.
+  return *loops;
+}
+
+copy_loop best_copy_loop(store_to target) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  return copy_portable;  // Sanitizers do not see non-temporal stores.
-#else
-  return copy_loops().back().run;
+  if (target == store_to::memory) return copy_portable;  // They do not see non-temporal stores.
 #endif
+  copy_loop best = nullptr;
+  for (const named_copy_loop& loop : copy_loops()) {
+    if (loop.target == target) best = loop.run;
+  }
+  return best;
 }
 
 }  // namespace headrace::detail

@@ -100,8 +100,9 @@ owned_pages allocate_pages(std::size_t bytes, const placement& place) {
 }
 
 bool looks_untouched(const std::byte* data, std::size_t bytes) noexcept {
+  if (bytes < huge_page_bytes) return false;
   const std::size_t samples = std::min<std::size_t>(divide_up(bytes, 8 * MiB), 16);
-  const std::size_t stride = bytes / std::max<std::size_t>(samples, 1);
+  const std::size_t stride = bytes / samples;
   for (std::size_t n = 0; n < samples; ++n) {
     if (!resident(addresses(data, bytes).offset + (n * stride) + (stride / 2))) return true;
   }

@@ -21,7 +21,8 @@ using owned_pages = std::unique_ptr<std::byte, unmap_pages>;
 /// threads. Forked children do not get it, since copy-on-write would take it from under the GPU.
 owned_pages allocate_pages(std::size_t bytes, const placement& place);
 
-/// Guesses from a few samples whether writing to a range would fault much of it in.
+/// Guesses from a few samples whether writing to a range would fault much of it in. A range too
+/// small to share between threads is not looked at.
 bool looks_untouched(const std::byte* data, std::size_t bytes) noexcept;
 
 /// Faults a range in for writing, front to back, without changing its contents. Any number of

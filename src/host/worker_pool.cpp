@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <ctime>
 #include <mutex>
 
@@ -29,15 +30,13 @@ timespec monotonic_deadline(backoff::duration from_now) {
 }  // namespace
 
 worker_pool::worker_pool(int workers, const std::vector<int>& cpus, std::size_t most_tasks)
-    : copies_(static_cast<std::size_t>(workers)) {
-  board_.reserve(most_tasks);
-  for (auto& copy : copies_) copy.reserve(most_tasks);
+    : board_(most_tasks) {
+  withdrawn_.reserve(most_workers + 1);
   threads_ = start_threads(workers, cpus, [this](int index) { serve(index); });
 }
 
 worker_pool::~worker_pool() {
   stopping_ = true;
-  ++board_version_;
   rouse(~crew{0});
   for (auto& thread : threads_) thread.join();
 }
@@ -48,32 +47,45 @@ void worker_pool::post(std::shared_ptr<task> work, int workers) noexcept {
   {
     const std::scoped_lock lock(mutex_);
     chosen = least_busy(workers);
-    board_.push_back({.work = std::move(work), .workers = chosen});
+    posting& place = *std::ranges::find(board_, nullptr, &posting::owner);
+    place.owner = std::move(work);
+    place.work = place.owner.get();
+    place.workers = chosen;
   }
-  ++board_version_;
   // Each wake-up costs microseconds, so the poster pays for the watcher alone.
   rouse(lowest_bit(chosen));
 }
 
 void worker_pool::withdraw(const task* work) noexcept {
-  std::size_t withdrawn = 0;
-  {
-    const std::scoped_lock lock(mutex_);
-    withdrawn = std::erase_if(board_, [work](const posting& p) { return p.work.get() == work; });
-  }
-  if (withdrawn != 0) ++board_version_;
+  const std::scoped_lock lock(mutex_);
+  const auto place =
+      std::ranges::find_if(board_, [work](const posting& p) { return p.owner.get() == work; });
+  if (place == board_.end()) return;
+  place->workers = 0;
+  place->work = nullptr;
+  withdrawn_.push_back(std::move(place->owner));
+
+  std::array<const task*, most_workers> visited{};
+  for (std::size_t index = 0; index < threads_.size(); ++index) visited[index] = visits_[index].work;
+  std::erase_if(withdrawn_, [&visited](const std::shared_ptr<task>& old) {
+    return std::ranges::find(visited, old.get()) == visited.end();
+  });
 }
 
 worker_pool::crew worker_pool::least_busy(int workers) const noexcept {
+  std::array<std::size_t, most_workers> loads{};
+  for (const posting& posted : board_) {
+    for (crew rest = posted.workers; rest != 0; rest &= rest - 1) {
+      ++loads[static_cast<std::size_t>(std::countr_zero(rest))];
+    }
+  }
+  workers = std::min(workers, size());
   crew chosen = 0;
-  for (std::ptrdiff_t load = 0; load <= std::ssize(board_); ++load) {
+  for (std::size_t load = 0; workers > 0; ++load) {
     for (std::size_t index = 0; index < threads_.size() && workers > 0; ++index) {
-      const crew bit = crew{1} << index;
-      const auto employs = [bit](const posting& p) { return (p.workers & bit) != 0; };
-      if (std::ranges::count_if(board_, employs) == load) {
-        chosen |= bit;
-        --workers;
-      }
+      if (loads[index] != load) continue;
+      chosen |= crew{1} << index;
+      --workers;
     }
   }
   return chosen;
@@ -81,51 +93,45 @@ worker_pool::crew worker_pool::least_busy(int workers) const noexcept {
 
 void worker_pool::serve(int index) noexcept {
   const crew self = crew{1} << static_cast<unsigned>(index);
-  std::vector<posting>& mine = copies_[static_cast<std::size_t>(index)];
-  std::uint64_t seen = 0;
-  bool watching = false;
-  backoff idle;
-  while (!stopping_) {
-    if (const std::uint64_t version = board_version_; version != seen) {
-      seen = version;
-      watching = copy_postings(self, mine);
-      continue;
-    }
-    bool worked = false;
-    for (const posting& posted : mine) {
-      if (!posted.work->step()) continue;
-      worked = true;
-      rouse(posted.workers);
-    }
-    if (worked) {
+  visit& visiting = visits_[static_cast<std::size_t>(index)];
+  for (backoff idle; !stopping_;) {
+    const round made = make_round(self, visiting);
+    if (made.worked) {
       idle.reset();
-    } else if (const auto nap = idle.pause(watching ? backoff::watchful_spin : worker_spin)) {
-      if (sleep(self, seen, watching ? nap : std::nullopt)) idle.reset();
+    } else if (const auto nap = idle.pause(made.watching ? backoff::watchful_spin : worker_spin)) {
+      if (sleep(self, *nap)) idle.reset();
     }
   }
 }
 
-/// Returns whether this worker is the watcher of any of its tasks.
-bool worker_pool::copy_postings(crew self, std::vector<posting>& mine) noexcept {
-  mine.clear();
-  bool watching = false;
-  const std::scoped_lock lock(mutex_);
+worker_pool::round worker_pool::make_round(crew self, visit& visiting) noexcept {
+  round made;
   for (const posting& posted : board_) {
-    if ((posted.workers & self) != 0) mine.push_back(posted);
-    watching = watching || lowest_bit(posted.workers) == self;
+    const crew workers = posted.workers;
+    if ((workers & self) == 0) continue;
+    made.watching = made.watching || lowest_bit(workers) == self;
+    task* const work = posted.work;
+    visiting.work = work;
+    // Still posted after the visit was announced, so `withdraw` will see the visit.
+    if (work != nullptr && posted.work == work && work->step()) {
+      made.worked = true;
+      rouse(workers);
+    }
+    visiting.work.store(nullptr, std::memory_order_release);
   }
-  return watching;
+  return made;
 }
 
-/// Returns whether another thread roused this one. A poster changes the version and then reads
-/// `asleep_`; we do the reverse, so one of the two sees the other.
-bool worker_pool::sleep(crew self, std::uint64_t seen,
-                        std::optional<backoff::duration> limit) noexcept {
+/// A watcher only naps. Returns whether another thread roused this one. A poster changes the board
+/// and then reads `asleep_`; we do the reverse, so one of the two sees the other.
+bool worker_pool::sleep(crew self, backoff::duration nap) noexcept {
   const std::uint32_t alarms = alarms_;
   asleep_ |= self;
-  if (board_version_ == seen && !stopping_) {
-    const timespec deadline = limit ? monotonic_deadline(*limit) : timespec{};
-    syscall(SYS_futex, &alarms_, FUTEX_WAIT_BITSET_PRIVATE, alarms, limit ? &deadline : nullptr,
+  if (!stopping_) {
+    const bool watching = std::ranges::any_of(
+        board_, [self](const posting& posted) { return lowest_bit(posted.workers) == self; });
+    const timespec deadline = monotonic_deadline(nap);
+    syscall(SYS_futex, &alarms_, FUTEX_WAIT_BITSET_PRIVATE, alarms, watching ? &deadline : nullptr,
             nullptr, self);
   }
   return (asleep_.fetch_and(~self) & self) == 0;

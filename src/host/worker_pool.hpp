@@ -1,10 +1,10 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <thread>
 #include <vector>
 
@@ -12,8 +12,8 @@
 
 namespace headrace::detail {
 
-/// Work that many threads do a small step at a time. A worker may hold the last reference, and may
-/// still call `step` shortly after the task was withdrawn.
+/// Work that many threads do a small step at a time. A worker may be the one to destroy it, and may
+/// still call `step` shortly after it was withdrawn.
 class task {
  public:
   virtual ~task() = default;
@@ -45,23 +45,35 @@ class worker_pool {
   using crew = std::uint32_t;  // One bit a worker.
 
   struct posting {
-    std::shared_ptr<task> work;
-    crew workers = 0;
+    std::atomic<task*> work{nullptr};
+    std::atomic<crew> workers{0};
+    std::shared_ptr<task> owner;
+  };
+
+  /// The task that a worker is inside, and that must therefore stay alive. Unlike a lock or a
+  /// reference count, this lets a whole crew start on a task at the same moment.
+  struct alignas(128) visit {
+    std::atomic<const task*> work{nullptr};
+  };
+
+  struct round {
+    bool watching = false;
+    bool worked = false;
   };
 
   [[nodiscard]] crew least_busy(int workers) const noexcept;
   void serve(int index) noexcept;
-  bool copy_postings(crew self, std::vector<posting>& mine) noexcept;
-  bool sleep(crew self, std::uint64_t seen, std::optional<backoff::duration> limit) noexcept;
+  round make_round(crew self, visit& visiting) noexcept;
+  bool sleep(crew self, backoff::duration nap) noexcept;
   void rouse(crew workers) noexcept;
 
-  spin_mutex mutex_;
   std::vector<posting> board_;
-  std::vector<std::vector<posting>> copies_;  // Each worker's part of the board, reserved up front.
-  alignas(64) std::atomic<std::uint64_t> board_version_{0};
   std::atomic<bool> stopping_{false};
-  alignas(64) std::atomic<crew> asleep_{0};
+  std::array<visit, most_workers> visits_;
+  alignas(128) std::atomic<crew> asleep_{0};
   std::atomic<std::uint32_t> alarms_{0};  // The futex.
+  alignas(128) spin_mutex mutex_;         // For changing the board.
+  std::vector<std::shared_ptr<task>> withdrawn_;
   std::vector<std::jthread> threads_;
 };
 

@@ -9,36 +9,45 @@ namespace headrace::detail {
 
 enum class direction { upload, download };
 
-/// Below this the driver's own copy is as fast as ours.
-inline constexpr std::size_t least_staged_bytes = 128 * KiB;
+/// Up to this size the driver's own copy is as fast as ours, and it carries an upload in the command
+/// itself.
+inline constexpr std::size_t small_copy_bytes = 64 * KiB;
 
 /// How much the driver copies for a caller that found every lane busy, before it looks again.
 inline constexpr std::size_t fallback_slice_bytes = 8 * MiB;
 
 struct route_facts {
+  direction way = direction::upload;
   std::size_t bytes = 0;
   int threads = 1;
-  bool has_lanes = true;       ///< There is a pinned budget, and the stream is in the engine's context.
-  bool stream_flags = true;    ///< Streams can wait for the workers.
-  bool driver_is_fast = false; ///< Managed memory, or a host that is coherent with the GPU.
+  bool has_lanes = true;  ///< There is a pinned budget, and the stream is in the engine's context.
+  bool stream_flags = true;     ///< Streams can wait for the workers.
+  bool driver_is_fast = false;  ///< Managed memory, or a host that is coherent with the GPU.
 };
 
-/// A blocking copy is staged for speed alone.
-constexpr bool stages_blocking(const route_facts& copy) {
-  return copy.has_lanes && copy.bytes >= least_staged_bytes && copy.threads > 1 &&
-         !copy.driver_is_fast;
+/// The driver has its own staging memory for all other pageable copies, and one that waits there for
+/// its stream holds up those of every thread. So we give it such a copy only on an idle stream.
+constexpr bool uses_driver_staging(direction way, std::size_t bytes) {
+  return way == direction::download || bytes > small_copy_bytes;
 }
 
-/// An asynchronous copy is staged whenever it can be: nothing else reaches pageable memory in
-/// stream order without blocking the caller.
-constexpr bool stages_async(const route_facts& copy) {
-  return copy.has_lanes && copy.stream_flags;
+/// `stream_idle` is called only where it matters, since it costs a twentieth of a tiny copy.
+template <class Query>
+constexpr bool stages_blocking(const route_facts& copy, const Query& stream_idle) {
+  if (!copy.has_lanes || copy.driver_is_fast) return false;
+  if (copy.bytes <= small_copy_bytes) {
+    return uses_driver_staging(copy.way, copy.bytes) && !stream_idle();
+  }
+  // One thread fills a ring faster than the driver does, but empties it no faster.
+  return copy.way == direction::upload || copy.threads > 1;
 }
 
-/// The driver has one staging area for all pageable copies, and a copy that waits for its stream
-/// keeps it from all other threads. Such a copy should wait for the stream beforehand.
-constexpr bool would_hold_up_driver(direction way, std::size_t bytes) {
-  return way == direction::upload ? bytes > 1 * MiB : bytes >= least_staged_bytes;
+/// An asynchronous copy is staged whenever it can be, since nothing else reaches pageable memory in
+/// stream order without blocking the caller. But on an idle stream that order is now, and a small
+/// copy is over before a worker would wake.
+template <class Query>
+constexpr bool stages_async(const route_facts& copy, const Query& stream_idle) {
+  return copy.has_lanes && copy.stream_flags && (copy.bytes > small_copy_bytes || !stream_idle());
 }
 
 }  // namespace headrace::detail

@@ -1,34 +1,67 @@
 #include "plan/staging_plan.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
 namespace headrace::detail {
 
-staging_plan plan_staging(const staging_facts& copy) {
-  constexpr std::size_t bytes_a_thread = 64 * KiB;
-  // Faulting pages in is bound by the CPUs, not by the link.
-  const int useful = copy.untouched ? copy.threads : std::min(copy.threads, copy.link_threads);
-  const std::size_t threads =
-      std::clamp<std::size_t>(copy.bytes / bytes_a_thread, 1, static_cast<std::size_t>(useful));
+namespace {
 
-  // An upload's last chunk overlaps nothing on the host however small it is, so it need not shrink.
-  const chunk_ramp ramp{.first_slots = 2,
-                        .rise_percent = copy.way == direction::upload ? 50U : 100U,
-                        .last_slots = 2,
-                        .fall_percent = copy.way == direction::upload ? 100U : 50U,
-                        .most_slots = 32};
-  return {.way = copy.way,
-          .threads = static_cast<int>(threads),
-          .piece_bytes = std::clamp(std::bit_floor(copy.bytes / 256), 32 * KiB, 128 * KiB),
-          .ramp = ramp};
+// An upload's host side is barely faster than the link; a download's is well ahead, so its chunks may
+// grow quickly. Both shrink at the end, for the host that is slower.
+constexpr chunk_ramp upload_ramp{
+    .first_slots = 1, .rise_percent = 0, .last_slots = 3, .fall_percent = 70, .most_slots = 32};
+constexpr chunk_ramp download_ramp{
+    .first_slots = 3, .rise_percent = 50, .last_slots = 4, .fall_percent = 60, .most_slots = 32};
+
+/// A short upload is over before the memory channels matter, and a few threads cannot load them.
+store_to choose_target(const staging_facts& copy, const machine_model& machine) {
+  const bool enough_threads =
+      machine.threads * pace::cautious >= 0.75 * machine.link_gigabytes_per_second;
+  const bool pays = copy.way == direction::upload && copy.bytes >= 4 * MiB && enough_threads;
+  return pays && machine.stores_to_shared_cache ? store_to::shared_cache : store_to::memory;
 }
 
-int link_threads(std::optional<double> gigabytes_per_second) {
-  constexpr double a_thread = 8;      // GB/s, with non-temporal stores
-  constexpr double pcie_5_x16 = 64;  // Assumed of a link that the system does not describe.
-  const double needed = std::ceil(gigabytes_per_second.value_or(pcie_5_x16) / a_thread);
-  return std::max(4, static_cast<int>(needed));  // Hosts with slow links have slow cores too.
+pace& meter_for(direction way, store_to target, machine_model& machine) {
+  if (way == direction::download) return machine.download;
+  return target == store_to::memory ? machine.upload_by_memory : machine.upload_by_cache;
+}
+
+int choose_threads(const staging_facts& copy, const machine_model& machine, const pace& meter) {
+  const auto for_size = static_cast<double>(divide_up(copy.bytes, 64 * KiB));
+  // Much of a short copy is its first and last chunk, in which the link waits for the host.
+  const double headroom = copy.bytes <= largest_lane_bytes ? 1.5 : 1;
+  const double for_link =
+      std::ceil(headroom * machine.link_gigabytes_per_second / meter.gigabytes_per_second());
+  // Faulting pages in is bound by the CPUs, not by the link.
+  const double useful = copy.untouched ? for_size : std::min(for_size, for_link);
+  return static_cast<int>(std::min<double>(useful, machine.threads));
+}
+
+}  // namespace
+
+staging_plan plan_staging(const staging_facts& copy, machine_model& machine) {
+  const bool upload = copy.way == direction::upload;
+  const store_to target = choose_target(copy, machine);
+  pace& meter = meter_for(copy.way, target, machine);
+  // Small pieces let all the threads work on the first chunk; large ones cost fewer claims.
+  const std::size_t piece_bytes =
+      std::clamp(std::bit_floor(copy.bytes / 512), upload ? 16 * KiB : 32 * KiB, 64 * KiB);
+  return {.way = copy.way,
+          .target = target,
+          .threads = choose_threads(copy, machine, meter),
+          .piece_bytes = piece_bytes,
+          .ramp = upload ? upload_ramp : download_ramp,
+          .meter = copy.untouched ? nullptr : &meter};
+}
+
+std::size_t next_chunk(const chunk_ramp& ramp, const chunk_position& at) {
+  const std::size_t left = at.total - at.done;
+  const auto earlier_chunks = static_cast<std::size_t>(std::sqrt(2 * at.done));
+  return std::min({ramp.first_slots + earlier_chunks + (at.done * ramp.rise_percent / 100),
+                   std::max(ramp.last_slots, left * ramp.fall_percent / 100), ramp.most_slots,
+                   divide_up(at.ring_slots, 4), at.ring_slots - at.ring_index, left});
 }
 
 std::vector<std::size_t> lane_sizes(std::size_t budget_bytes) {

@@ -2,12 +2,12 @@
 /// run of slots, and one thread moves a *piece*, which is part of a slot.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
-#include <optional>
 #include <vector>
 
 #include "base/units.hpp"
+#include "host/copy_loops.hpp"
+#include "plan/pace.hpp"
 #include "plan/route.hpp"
 
 namespace headrace::detail {
@@ -18,35 +18,46 @@ inline constexpr std::size_t smallest_lane_bytes = 2 * MiB;
 // still holds runs at less than half speed.
 inline constexpr std::size_t largest_lane_bytes = 32 * MiB;
 
-/// Every DMA costs a few microseconds, so chunks want to be large; but nothing overlaps the first
+/// Every DMA idles the link for some 4 us, so chunks want to be large; but nothing overlaps the first
 /// and the last, so those want to be small.
+///
+/// The host gains about a slot on the link in each of those gaps, so even at the link's own speed it
+/// can make each chunk one slot longer than the last. A faster host affords `rise_percent` on top.
 struct chunk_ramp {
   std::size_t first_slots = 1;
-  std::size_t rise_percent = 100;  ///< A chunk is at most this much of what came before it,
+  std::size_t rise_percent = 0;  ///< Of the slots that came before.
   std::size_t last_slots = 1;
-  std::size_t fall_percent = 100;  ///< and at most this much of what is left.
+  std::size_t fall_percent = 100;  ///< A longer chunk takes at most this much of what is left.
   std::size_t most_slots = 1;
 };
 
 struct staging_plan {
   direction way = direction::upload;
+  store_to target = store_to::memory;
   int threads = 1;                       ///< The caller included.
   std::size_t piece_bytes = slot_bytes;  ///< Divides `slot_bytes`.
   chunk_ramp ramp{};
+  pace* meter = nullptr;  ///< Where to report how fast pieces move, if anywhere.
+};
+
+/// What an engine knows of its machine.
+struct machine_model {
+  int threads = 1;  ///< The most that may be used.
+  /// The link's raw rate. Threads beyond those that match it only take bandwidth from the DMA.
+  double link_gigabytes_per_second = 0;
+  bool stores_to_shared_cache = false;
+  pace upload_by_memory{};
+  pace upload_by_cache{};
+  pace download{};
 };
 
 struct staging_facts {
   direction way = direction::upload;
   std::size_t bytes = 0;
   bool untouched = false;  ///< The host side has yet to be faulted in.
-  int threads = 1;         ///< The most that may be used,
-  int link_threads = 1;    ///< and how many fill the link.
 };
 
-staging_plan plan_staging(const staging_facts& copy);
-
-/// How many threads fill a link. More would only take memory bandwidth from the DMA.
-int link_threads(std::optional<double> gigabytes_per_second);
+staging_plan plan_staging(const staging_facts& copy, machine_model& machine);
 
 /// Splits a pinned budget into lanes, widest first. Later lanes serve only while the earlier ones
 /// share the link with them, so they can be narrow, and many streams get one.
@@ -61,11 +72,6 @@ struct chunk_position {
 
 /// The length of the next chunk, in slots. It never wraps around the ring, and it leaves the host
 /// most of the ring to work on meanwhile.
-constexpr std::size_t next_chunk(const chunk_ramp& ramp, const chunk_position& at) {
-  const std::size_t left = at.total - at.done;
-  return std::min({std::max(ramp.first_slots, at.done * ramp.rise_percent / 100),
-                   std::max(ramp.last_slots, left * ramp.fall_percent / 100), ramp.most_slots,
-                   divide_up(at.ring_slots, 4), at.ring_slots - at.ring_index, left});
-}
+std::size_t next_chunk(const chunk_ramp& ramp, const chunk_position& at);
 
 }  // namespace headrace::detail

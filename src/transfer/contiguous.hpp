@@ -1,8 +1,7 @@
 #pragma once
 
 #include "host/copy_loops.hpp"
-#include "host/pages.hpp"
-#include "plan/route.hpp"
+#include "plan/staging_plan.hpp"
 #include "transfer/payload.hpp"
 
 namespace headrace::detail {
@@ -10,12 +9,12 @@ namespace headrace::detail {
 /// One range of bytes, unchanged.
 class contiguous final : public payload {
  public:
-  contiguous(direction way, std::span<std::byte> dst, const std::byte* src) noexcept
-      : upload_(way == direction::upload),
-        untouched_(!upload_ && dst.size() >= huge_page_bytes &&
-                   looks_untouched(dst.data(), dst.size())),
+  contiguous(const staging_plan& plan, std::span<std::byte> dst, const std::byte* src, bool untouched)
+      : upload_(plan.way == direction::upload),
+        untouched_(untouched),
         dst_(dst),
-        src_(src) {}
+        src_(src),
+        copy_(best_copy_loop(plan.target)) {}
 
   [[nodiscard]] std::size_t bytes() const noexcept override { return dst_.size(); }
 
@@ -44,7 +43,7 @@ class contiguous final : public payload {
   bool untouched_;
   std::span<std::byte> dst_;
   const std::byte* src_;
-  copy_loop copy_ = best_copy_loop();
+  copy_loop copy_;
 };
 
 }  // namespace headrace::detail

@@ -8,6 +8,27 @@
 
 namespace headrace::detail {
 
+/// Looks at and waits for the work that was on a stream before a copy, asking the driver no more
+/// than it must: synchronizing with an idle stream takes four times as long as a query.
+class engine_core::stream_waiter {
+ public:
+  explicit stream_waiter(stream_handle stream) : stream_(stream) {}
+
+  bool idle() {
+    idle_ = idle_ || the_driver().idle(stream_);
+    return idle_;
+  }
+
+  void await_earlier_work() {
+    if (!idle()) the_driver().synchronize(stream_);
+    idle_ = true;
+  }
+
+ private:
+  stream_handle stream_;
+  bool idle_ = false;
+};
+
 std::shared_ptr<engine_core> engine_core::make(const engine_options& options) {
   return {new engine_core(resolve_settings(options)), [](const engine_core* core) {
             if (!forked()) delete core;  // A child has no workers to join.
@@ -17,13 +38,15 @@ std::shared_ptr<engine_core> engine_core::make(const engine_options& options) {
 // An asynchronous copy needs a worker even where there is only one thread to spare.
 engine_core::engine_core(engine_settings settings)
     : settings_(std::move(settings)),
+      machine_{.threads = settings_.threads,
+               .link_gigabytes_per_second = settings_.link_gigabytes_per_second,
+               .stores_to_shared_cache = best_copy_loop(store_to::shared_cache) != nullptr},
       lanes_(settings_.pinned_budget_bytes, std::max(1, settings_.threads - 1), settings_.place) {}
 
 void engine_core::warm_up() {
   const context where = the_driver().primary_context(gpu());
   const context_scope scope(where);
-  // With one thread only asynchronous copies are staged, and there may never be one.
-  if (settings_.threads > 1) lanes_.acquire({.where = where, .urgent = true});
+  lanes_.acquire({.where = where, .urgent = true});
 }
 
 void engine_core::copy(const copy_request& request) {
@@ -32,7 +55,8 @@ void engine_core::copy(const copy_request& request) {
   refuse_capture(request.stream);
   ++copies_;
   if (request.pageable_way) {
-    copy_pageable(request, *request.pageable_way);
+    stream_waiter stream(request.stream);
+    copy_pageable(request, *request.pageable_way, stream);
     return;
   }
   device.copy(request.dst, request.src, request.bytes, request.stream);
@@ -47,14 +71,10 @@ std::unique_ptr<flight> engine_core::copy_async(const copy_request& request) {
   ++copies_;
   auto under_way = std::make_unique<flight>(request.where, shared_from_this());
 
-  if (!request.pageable_way) {
-    device.copy(request.dst, request.src, request.bytes, request.stream);
-    direct_bytes_ += request.bytes;
-  } else {
+  if (request.pageable_way) {
     const direction way = *request.pageable_way;
-    // On an idle stream, stream order is now; and a small copy is over before a worker would wake.
-    const bool at_once = request.bytes < least_staged_bytes && device.idle(request.stream);
-    if (!at_once && stages_async(facts_of(request))) {
+    stream_waiter stream(request.stream);
+    if (stages_async(facts_of(request, way), [&] { return stream.idle(); })) {
       if (const auto lease = lanes_.acquire({.where = request.where,
                                              .stream_id = device.stream_id(request.stream),
                                              .bytes = request.bytes,
@@ -64,8 +84,11 @@ std::unique_ptr<flight> engine_core::copy_async(const copy_request& request) {
         return under_way;
       }
     }
-    if (!at_once) device.synchronize(request.stream);
-    copy_pageable(request, way);
+    stream.await_earlier_work();
+    copy_pageable(request, way, stream);
+  } else {
+    device.copy(request.dst, request.src, request.bytes, request.stream);
+    direct_bytes_ += request.bytes;
   }
 
   try {
@@ -77,8 +100,9 @@ std::unique_ptr<flight> engine_core::copy_async(const copy_request& request) {
   return under_way;
 }
 
-route_facts engine_core::facts_of(const copy_request& request) const noexcept {
-  return {.bytes = request.bytes,
+route_facts engine_core::facts_of(const copy_request& request, direction way) const noexcept {
+  return {.way = way,
+          .bytes = request.bytes,
           .threads = settings_.threads,
           .has_lanes = settings_.pinned_budget_bytes != 0 && request.where.primary &&
                        request.where.gpu == gpu(),
@@ -86,19 +110,18 @@ route_facts engine_core::facts_of(const copy_request& request) const noexcept {
           .driver_is_fast = request.managed || settings_.facts.coherent_host};
 }
 
-void engine_core::copy_pageable(const copy_request& request, direction way) {
-  driver& device = the_driver();
+void engine_core::copy_pageable(const copy_request& request, direction way, stream_waiter& stream) {
   // The source is read now, but later work on a stream must see an asynchronous download's result.
   if (way == direction::upload && pending_copy::will_write(addresses(request.src, request.bytes))) {
-    device.synchronize(request.stream);
+    stream.await_earlier_work();
   }
-  if (!stages_blocking(facts_of(request))) {
-    copy_by_driver(request, way, {.offset = 0, .size = request.bytes});
+  if (!stages_blocking(facts_of(request, way), [&] { return stream.idle(); })) {
+    copy_by_driver(request, way, {.offset = 0, .size = request.bytes}, stream);
     direct_bytes_ += request.bytes;
     return;
   }
 
-  const std::uint64_t stream_id = device.stream_id(request.stream);
+  const std::uint64_t stream_id = the_driver().stream_id(request.stream);
   for (std::size_t offset = 0; offset < request.bytes;) {
     const std::size_t left = request.bytes - offset;
     if (const auto lease =
@@ -107,18 +130,19 @@ void engine_core::copy_pageable(const copy_request& request, direction way) {
       return;
     }
     const std::size_t size = lanes_.warm() ? std::min(left, fallback_slice_bytes) : left;
-    copy_by_driver(request, way, {.offset = offset, .size = size});
+    copy_by_driver(request, way, {.offset = offset, .size = size}, stream);
     fallback_bytes_ += size;
     offset += size;
   }
 }
 
-void engine_core::copy_by_driver(const copy_request& request, direction way, extent part) {
+void engine_core::copy_by_driver(const copy_request& request, direction way, extent part,
+                                 stream_waiter& stream) {
   driver& device = the_driver();
-  if (would_hold_up_driver(way, part.size)) device.synchronize(request.stream);
+  if (uses_driver_staging(way, part.size)) stream.await_earlier_work();
 
-  // A pageable source is the only memory that the driver is sure to be done with when it returns.
-  bool must_wait = way == direction::download || facts_of(request).driver_is_fast;
+  // A pageable source is the only memory that the driver promises to be done with when it returns.
+  bool must_wait = way == direction::download || facts_of(request, way).driver_is_fast;
   try {
     for (std::size_t offset = part.offset; offset < part.end();) {
       const std::byte* host = request.host() + offset;
@@ -132,24 +156,22 @@ void engine_core::copy_by_driver(const copy_request& request, direction way, ext
       device.copy(request.dst + offset, request.src + offset, size, request.stream);
       offset += size;
     }
+    if (must_wait) stream_waiter(request.stream).await_earlier_work();
   } catch (...) {
     if (must_wait) device.synchronize(request.stream);
     throw;
   }
-  if (must_wait) device.synchronize(request.stream);
 }
 
 std::shared_ptr<host_job> engine_core::copy_by_lane(lane& staging, const copy_request& request,
                                                     direction way, std::size_t offset,
                                                     void* completion) {
   const std::size_t bytes = request.bytes - offset;
-  auto load = std::make_unique<const contiguous>(way, std::span(request.dst + offset, bytes),
-                                                 request.src + offset);
-  const staging_plan plan = plan_staging({.way = way,
-                                          .bytes = bytes,
-                                          .untouched = !load->untouched().empty(),
-                                          .threads = settings_.threads,
-                                          .link_threads = settings_.link_threads});
+  const std::span dst(request.dst + offset, bytes);
+  const bool untouched = way == direction::download && looks_untouched(dst.data(), bytes);
+  const staging_plan plan =
+      plan_staging({.way = way, .bytes = bytes, .untouched = untouched}, machine_);
+  auto load = std::make_unique<const contiguous>(plan, dst, request.src + offset, untouched);
   auto job = stage(staging, std::move(load), plan,
                    {.stream = request.stream,
                     .stream_flags = settings_.facts.stream_flags,

@@ -28,15 +28,18 @@ class engine_core : public std::enable_shared_from_this<engine_core> {
   [[nodiscard]] engine_stats stats() const noexcept;
 
  private:
+  class stream_waiter;
+
   explicit engine_core(engine_settings settings);
 
-  [[nodiscard]] route_facts facts_of(const copy_request& request) const noexcept;
-  void copy_pageable(const copy_request& request, direction way);
-  void copy_by_driver(const copy_request& request, direction way, extent part);
+  [[nodiscard]] route_facts facts_of(const copy_request& request, direction way) const noexcept;
+  void copy_pageable(const copy_request& request, direction way, stream_waiter& stream);
+  void copy_by_driver(const copy_request& request, direction way, extent part, stream_waiter& stream);
   std::shared_ptr<host_job> copy_by_lane(lane& staging, const copy_request& request, direction way,
                                          std::size_t offset, void* completion);
 
   engine_settings settings_;
+  machine_model machine_;
   lane_pool lanes_;
   std::atomic<std::uint64_t> copies_{0};
   std::atomic<std::uint64_t> staged_bytes_{0};

@@ -1,6 +1,7 @@
 #include "transfer/host_job.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 namespace headrace::detail {
@@ -23,21 +24,40 @@ bool host_job::step() noexcept {
   return true;
 }
 
+std::optional<extent> host_job::claim_piece(bool skip) noexcept {
+  std::size_t offset = 0;
+  if (may_move(bytes_ - 1, skip) && !exhausted_.load(std::memory_order_relaxed)) {
+    // Every piece that is left may move, so any will do, and no thread has to try twice.
+    offset = next_offset_.fetch_add(plan_.piece_bytes);
+    if (offset + plan_.piece_bytes >= bytes_) exhausted_.store(true, std::memory_order_relaxed);
+    if (offset >= bytes_) return {};
+  } else {
+    offset = next_offset_.load(std::memory_order_relaxed);
+    do {
+      if (offset >= bytes_ || !may_move(offset, skip)) return {};
+    } while (!next_offset_.compare_exchange_weak(offset, offset + plan_.piece_bytes));
+  }
+  return extent{.offset = offset, .size = std::min(plan_.piece_bytes, bytes_ - offset)};
+}
+
 bool host_job::move_piece() noexcept {
   const bool skip = abandoned_;
-  std::size_t offset = next_offset_.load(std::memory_order_relaxed);
-  do {
-    if (offset >= bytes_ || !may_move(offset, skip)) return false;
-  } while (!next_offset_.compare_exchange_weak(offset, offset + plan_.piece_bytes));
+  const auto piece = claim_piece(skip);
+  if (!piece) return false;
 
-  const extent piece{.offset = offset, .size = std::min(plan_.piece_bytes, bytes_ - offset)};
-  const std::uint64_t slot = range_.begin + (offset / slot_bytes);
+  const std::uint64_t slot = range_.begin + (piece->offset / slot_bytes);
+  std::byte* const staged = ring_.slot(slot) + (piece->offset % slot_bytes);
+  constexpr std::size_t timed_every = 16;
   if (skip) {
     skipped_ = true;
+  } else if (plan_.meter != nullptr && piece->offset / plan_.piece_bytes % timed_every == 8) {
+    const auto start = std::chrono::steady_clock::now();
+    load_->move_on_host(*piece, staged);
+    plan_.meter->note(piece->size, std::chrono::steady_clock::now() - start);
   } else {
-    load_->move_on_host(piece, ring_.slot(slot) + (offset % slot_bytes));
+    load_->move_on_host(*piece, staged);
   }
-  moved_[slot % ring_.slots] += piece.size;
+  moved_[slot % ring_.slots] += piece->size;
   if (slot_complete(slot)) advance_cursor();
   return true;
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "host/pages.hpp"
 #include "host/worker_pool.hpp"
@@ -37,6 +38,7 @@ class host_job final : public task {
   [[nodiscard]] const slot_range& range() const noexcept { return range_; }
 
  private:
+  std::optional<extent> claim_piece(bool skip) noexcept;
   bool move_piece() noexcept;
   [[nodiscard]] bool may_move(std::size_t offset, bool skip) const noexcept;
   [[nodiscard]] bool slot_complete(std::uint64_t slot) const noexcept;
@@ -50,6 +52,7 @@ class host_job final : public task {
   std::function<void()> on_finished_;
   std::atomic<bool> abandoned_{false};
   std::atomic<bool> skipped_{false};
+  std::atomic<bool> exhausted_{false};  // Keeps idle threads from counting on and on.
   prefaulter faults_;
   alignas(64) std::atomic<std::size_t> next_offset_{0};
   /// Bytes moved through each place in the ring, summed over the laps.

@@ -1,5 +1,6 @@
 #include "transfer/lane_pool.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include <headrace/error.hpp>
@@ -54,7 +55,7 @@ lane_pool::entry* lane_pool::choose(const request& wanted) noexcept {
   entry* chosen = own != nullptr ? own : idle;
   if (chosen == nullptr && unused != nullptr) {
     // Adding a lane takes about as long as the driver needs to copy a lane's worth of bytes.
-    missed_bytes_ += wanted.bytes;
+    missed_bytes_ += std::max(wanted.bytes, small_copy_bytes);
     if (wanted.urgent || missed_bytes_ >= unused->staging.bytes()) {
       chosen = unused;
       missed_bytes_ = 0;

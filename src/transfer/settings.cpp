@@ -11,6 +11,7 @@ namespace headrace::detail {
 namespace {
 
 constexpr int most_default_threads = 16;
+constexpr double assumed_link = 64;  // PCIe 5 x16, in GB/s
 constexpr std::size_t default_budget_bytes = 128 * MiB;
 constexpr std::size_t largest_budget_bytes = 2 * GiB;
 
@@ -58,7 +59,7 @@ engine_settings resolve_settings(const engine_options& options) {
           .facts = facts,
           .place = place,
           .threads = threads.value_or(std::min(place.cpu_budget, most_default_threads)),
-          .link_threads = link_threads(link_gigabytes_per_second({}, facts.pci_address)),
+          .link_gigabytes_per_second = link_gigabytes_per_second({}, facts.pci_address).value_or(assumed_link),
           .pinned_budget_bytes = budget};
 }
 

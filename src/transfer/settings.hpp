@@ -15,7 +15,7 @@ struct engine_settings {
   gpu_facts facts{};
   placement place{};
   int threads = 1;
-  int link_threads = 1;
+  double link_gigabytes_per_second = 0;
   std::size_t pinned_budget_bytes = 0;
 };
 

@@ -27,7 +27,9 @@ void queue_chunks(host_job& job, const ring& memory, const staging_order& order,
       help_until(job, slot, probe);
     }
   };
+  std::uint64_t told = range.begin;
   const auto tell_host = [&](std::uint64_t slot) {
+    told = slot;
     if (order.stream_flags) {
       device.write_flag(memory.device.on_device, slot, order.stream);
     } else {
@@ -50,8 +52,10 @@ void queue_chunks(host_job& job, const ring& memory, const staging_order& order,
     const std::size_t offset = (first - range.begin) * slot_bytes;
     const std::size_t size = std::min((end - first) * slot_bytes, job.load().bytes() - offset);
     job.load().move_on_device({.offset = offset, .size = size}, memory.slot(first), order.stream);
-    // A flag write idles the link for 2 us, and an upload never refills the slots of its last lap.
-    if (!upload || first + memory.slots < range.end || end == range.end) tell_host(end);
+    // A flag write idles the link for 2 us, so an upload reports only now and then, and only on
+    // slots that it will fill again.
+    const bool worth_telling = end - told >= memory.slots / 8 && told + memory.slots < range.end;
+    if (!upload || worth_telling || end == range.end) tell_host(end);
     first = end;
   }
   if (!upload) await_host(range.end);

@@ -1,0 +1,123 @@
+#include "bench/bench.hpp"
+
+#include <cuda_runtime_api.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <filesystem>
+#include <stdexcept>
+
+#include "bench/cases.hpp"
+#include "bench/files.hpp"
+#include "bench/report.hpp"
+
+namespace bench {
+namespace {
+
+bool contains(const std::vector<std::string>& names, const std::string& name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+int parse_gpu(const std::string& text) {
+  int gpu = 0;
+  const char* const end = text.data() + text.size();
+  const auto parsed = std::from_chars(text.data(), end, gpu);
+  if (parsed.ec != std::errc{} || parsed.ptr != end || gpu < 0) {
+    throw std::runtime_error(fmt::format("--device is \"{}\"; use a GPU's number, or emulated", text));
+  }
+  return gpu;
+}
+
+// NOLINTBEGIN(concurrency-mt-unsafe): no other thread exists yet
+
+/// Falls back to the emulated device only if the user has asked for no device at all.
+device_choice choose_device(const std::optional<std::string>& wanted) {
+  const int gpu = wanted && wanted != "emulated" ? parse_gpu(*wanted) : 0;
+  if (wanted) setenv("HEADRACE_DEVICE", wanted == "emulated" ? "emulated" : "cuda", 1);
+
+  const char* const named = std::getenv("HEADRACE_DEVICE");
+  int count = 0;
+  if (named == nullptr || *named == '\0') {
+    if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+      fmt::print("No usable GPU was found: {}.\n", explain_missing_gpu(status));
+      setenv("HEADRACE_DEVICE", "emulated", 1);
+    }
+  }
+  if (headrace::is_emulated()) return {.name = "emulated", .emulated = true};
+
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    throw std::runtime_error(fmt::format("no usable GPU: {}; try --device emulated",
+                                         explain_missing_gpu(status)));
+  }
+  if (gpu >= count) {
+    throw std::runtime_error(fmt::format("there is no GPU {}; use 0 to {}", gpu, count - 1));
+  }
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, gpu));
+  check(cudaSetDevice(gpu));
+  return {.name = properties.name, .gpu = gpu};
+}
+
+// NOLINTEND(concurrency-mt-unsafe)
+
+std::vector<bench_case> select_cases(const options& chosen) {
+  std::vector<bench_case> cases = copy_cases();
+  if (chosen.groups.empty() && chosen.cases.empty()) return cases;
+  std::erase_if(cases, [&](const bench_case& c) {
+    return !contains(chosen.groups, c.group) && !contains(chosen.cases, c.name);
+  });
+  return cases;
+}
+
+void run_cases(const std::vector<bench_case>& cases, const device_choice& device, report& results) {
+  results.show_progress("preparing buffers");
+  rig gear(device, rig::arena_bytes_for(device));
+  gear.fill_randomly();
+  for (std::size_t n = 0; n < cases.size(); ++n) {
+    const bench_case& next = cases[n];
+    results.show_progress(fmt::format("[{}/{}] {}", n + 1, cases.size(), next.name));
+    // The emulated device only shows that the bytes arrive, so it gets small, ragged sizes.
+    const std::size_t bytes = device.emulated ? std::min(next.bytes, (3 * MiB) + 1) : next.bytes;
+    results.add(next.name, bytes, next.run(gear, bytes));
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> group_names() {
+  std::vector<std::string> names;
+  for (const bench_case& c : copy_cases()) {
+    if (!contains(names, c.group)) names.push_back(c.group);
+  }
+  return names;
+}
+
+std::vector<std::string> case_names() {
+  std::vector<std::string> names;
+  for (const bench_case& c : copy_cases()) names.push_back(c.name);
+  return names;
+}
+
+bool run(const options& chosen) {
+  std::error_code missing;
+  if (chosen.json && chosen.file && std::filesystem::equivalent(*chosen.json, *chosen.file, missing)) {
+    throw std::runtime_error("--json names the same file as --file, and would overwrite it");
+  }
+  const auto input = chosen.file ? std::optional(open_input(*chosen.file)) : std::nullopt;
+  if (chosen.json) check_writable(*chosen.json);
+
+  const device_choice device = choose_device(chosen.device);
+  report results(device, headrace::stats(device.gpu).threads);
+  if (input) {
+    run_file_cases(*input, device, results);
+  } else {
+    run_cases(select_cases(chosen), device, results);
+  }
+  results.finish();
+  if (chosen.json) write_whole(*chosen.json, results.to_json());
+  return results.verified();
+}
+
+}  // namespace bench

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "bench/files.hpp"
+#include "bench/measure.hpp"
+#include "bench/report.hpp"
+#include "bench/rig.hpp"
+
+namespace bench {
+
+struct bench_case {
+  std::string group;
+  std::string name;
+  std::size_t bytes = 0;
+  std::function<measurement(rig&, std::size_t bytes)> run;
+};
+
+std::vector<bench_case> copy_cases();
+
+/// Sends a user's file to the GPU and back, a part at a time if it is large.
+void run_file_cases(const open_file& input, const device_choice& device, report& results);
+
+}  // namespace bench

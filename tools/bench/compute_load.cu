@@ -1,0 +1,54 @@
+#include "bench/compute_load.hpp"
+
+#include <memory>
+
+#include "bench/rig.hpp"
+
+namespace bench {
+namespace {
+
+__device__ float result;
+
+__global__ void multiply_add(int steps, float scale) {
+  float a = threadIdx.x;
+  float b = blockIdx.x;
+  for (int step = 0; step < steps; ++step) {
+    a = fmaf(a, scale, 1.0F);
+    b = fmaf(b, scale, 2.0F);
+  }
+  if (a + b < 0) result = a;  // Never, but the compiler cannot know.
+}
+
+std::shared_ptr<CUevent_st> record_event(cudaStream_t stream) {
+  cudaEvent_t handle = nullptr;
+  check(cudaEventCreateWithFlags(&handle, cudaEventBlockingSync));
+  std::shared_ptr<CUevent_st> event(handle, cudaEventDestroy);
+  check(cudaEventRecord(handle, stream));
+  return event;
+}
+
+}  // namespace
+
+double time_compute_load(cudaStream_t stream) {
+  constexpr int threads = 256;
+  int gpu = 0;
+  int multiprocessors = 0;
+  int blocks_each = 0;
+  check(cudaGetDevice(&gpu));
+  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, gpu));
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_each, multiply_add, threads, 0));
+
+  // Exactly one wave a launch, so that a single multiprocessor lost to a copy would show.
+  const auto start = record_event(stream);
+  for (int launch = 0; launch < 20; ++launch) {
+    multiply_add<<<multiprocessors * blocks_each, threads, 0, stream>>>(300'000, 0.5F);
+  }
+  check(cudaGetLastError());
+  const auto stop = record_event(stream);
+  check(cudaEventSynchronize(stop.get()));
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()));
+  return milliseconds / 1000.0;
+}
+
+}  // namespace bench

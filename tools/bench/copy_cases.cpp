@@ -1,0 +1,279 @@
+#include <sched.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <future>
+#include <optional>
+
+#include "bench/cases.hpp"
+#include "bench/compute_load.hpp"
+#include "bench/contenders.hpp"
+
+namespace bench {
+namespace {
+
+namespace hr = headrace;
+
+/// Small copies run back to back in bursts, and get more rounds since they are noisier.
+schedule schedule_for(const rig& gear, std::size_t bytes) {
+  const std::size_t burst = std::clamp<std::size_t>(gear.arena_bytes / 4 / bytes, 1, 128);
+  return {.rounds = bytes > 256 * MiB ? 7 : 11, .burst = burst};
+}
+
+using contest = std::vector<contender> (*)(rig&, workload, const mover&);
+
+auto back_to_back(contest contenders, mover (*ours)(rig&)) {
+  return [=](rig& gear, std::size_t bytes) {
+    const schedule turns = schedule_for(gear, bytes);
+    return gear.compare(contenders(gear, {.bytes = bytes, .burst = turns.burst}, ours(gear)), turns);
+  };
+}
+
+mover headrace_async(rig& gear) {
+  return {.name = "headrace", .move = [&gear](void* dst, const void* src, std::size_t bytes) {
+            hr::copy_async(dst, src, bytes, gear.stream).wait();
+          }};
+}
+
+std::vector<contender> pinned_uploaders(rig& gear, workload work, const mover& /*ours*/) {
+  return {uploader(gear, gear.pinned_source, work, headrace_upload(gear)),
+          uploader(gear, gear.pinned_source, work, plain_copy("link", gear.stream))};
+}
+
+/// An upload and a download as one contender. `run` makes them overlap.
+contender both_ways(const contender& up, const contender& down,
+                    const std::function<void(const contender&, const contender&)>& run) {
+  return {.name = up.name,
+          .prepare =
+              [=] {
+                up.prepare();
+                down.prepare();
+              },
+          .run = [=](std::size_t) { run(up, down); },
+          .verify =
+              [=] {
+                const bool arrived = up.verify();
+                return down.verify() && arrived;
+              }};
+}
+
+/// `bytes` is the sum of the two directions.
+measurement duplex(rig& gear, std::size_t bytes) {
+  const workload half{.bytes = bytes / 2};
+  std::vector<hr::transfer> started;
+  const auto ours = [&](const hr::stream& on) -> mover {
+    return {.name = "headrace", .move = [&](void* dst, const void* src, std::size_t size) {
+              started.push_back(hr::copy_async(dst, src, size, on));
+            }};
+  };
+  const auto plain = [](const char* name, const hr::stream& on) -> mover {
+    return {.name = name, .move = [&on](void* dst, const void* src, std::size_t size) {
+              check(cudaMemcpyAsync(dst, src, size, cudaMemcpyDefault, on));
+            }};
+  };
+  const auto finish = [&] {
+    for (const hr::transfer& transfer : started) transfer.wait();
+    started.clear();
+    gear.synchronize(gear.stream);
+    gear.synchronize(gear.other_stream);
+  };
+  const auto from_one_thread = [&](const contender& up, const contender& down) {
+    up.run(0);
+    down.run(0);
+    finish();
+  };
+  // Pageable copies block, so a second thread is the way to overlap them.
+  const auto from_two_threads = [&](const contender& up, const contender& down) {
+    auto other = std::async(std::launch::async, [&] {
+      check(cudaSetDevice(gear.device.gpu));
+      up.run(0);
+    });
+    down.run(0);
+    other.get();
+    finish();
+  };
+  const contender cuda_up = uploader(gear, gear.source, half, plain("cuda", gear.stream));
+  const contender cuda_down = downloader(gear, gear.sink, half, plain("cuda", gear.other_stream));
+  return gear.compare(
+      {both_ways(uploader(gear, gear.source, half, ours(gear.stream)),
+                 downloader(gear, gear.sink, half, ours(gear.other_stream)), from_one_thread),
+       both_ways(uploader(gear, gear.pinned_source, half, plain("link", gear.stream)),
+                 downloader(gear, gear.pinned_sink, half, plain("link", gear.other_stream)),
+                 from_one_thread),
+       both_ways(cuda_up, cuda_down, from_one_thread),
+       both_ways(cuda_up, cuda_down, from_two_threads)},
+      {.rounds = 7});
+}
+
+measurement download_fresh(rig& gear, std::size_t bytes) {
+  std::shared_ptr<void> fresh;
+  const auto into_fresh = [&](const mover& how) -> contender {
+    return {.name = how.name,
+            .prepare = [&] { fresh = allocate_pageable(bytes); },
+            .run = [&, how](std::size_t) { how.move(fresh.get(), gear.device_source.data(), bytes); },
+            .verify =
+                [&] {
+                  const auto filled = std::move(fresh);
+                  return same_bytes(static_cast<std::byte*>(filled.get()), gear.source.data(), bytes);
+                }};
+  };
+  return gear.compare(
+      {into_fresh(headrace_download(gear)),
+       downloader(gear, gear.pinned_sink, {.bytes = bytes}, plain_copy("link", gear.stream)),
+       into_fresh(plain_copy("cuda", gear.stream))},
+      {.rounds = 3});
+}
+
+measurement upload_file(rig& gear, std::size_t bytes) {
+  const open_file file = make_scratch_file({gear.source.data(), bytes});
+  return gear.compare(file_uploaders(gear, file, 0, bytes), {.rounds = 5});
+}
+
+/// Makes the engine if there is none.
+mover upload_through(rig& gear, std::optional<hr::engine>& engine) {
+  return {.name = "headrace", .move = [&](void* dst, const void* src, std::size_t bytes) {
+            if (!engine) engine.emplace(hr::engine_options{.device = gear.device.gpu});
+            engine->copy(dst, src, bytes, gear.stream);
+            gear.synchronize(gear.stream);
+          }};
+}
+
+measurement upload_first(rig& gear, std::size_t bytes) {
+  std::optional<hr::engine> engine;
+  auto contenders = uploaders(gear, {.bytes = bytes}, upload_through(gear, engine));
+  contenders.front().prepare = [&engine, rest = contenders.front().prepare] {
+    engine.reset();
+    rest();
+  };
+  return gear.compare(contenders, {.rounds = 5});
+}
+
+measurement upload_idle(rig& gear, std::size_t bytes) {
+  const schedule turns{.rounds = 9, .burst = 5, .pause = std::chrono::milliseconds(20)};
+  return gear.compare(uploaders(gear, {.bytes = bytes, .burst = turns.burst}, headrace_upload(gear)),
+                      turns);
+}
+
+/// Binds every thread of the process to one core for as long as it lives.
+class one_core {
+ public:
+  one_core() {
+    cpu_set_t only{};
+    CPU_SET(static_cast<std::size_t>(sched_getcpu()), &only);
+    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+      const pid_t thread = std::stoi(task.path().filename());
+      cpu_set_t mask{};
+      if (sched_getaffinity(thread, sizeof mask, &mask) != 0) continue;  // It has just ended.
+      before_.emplace_back(thread, mask);
+      sched_setaffinity(thread, sizeof only, &only);
+    }
+  }
+  one_core(const one_core&) = delete;
+  one_core& operator=(const one_core&) = delete;
+  ~one_core() {
+    for (const auto& [thread, mask] : before_) sched_setaffinity(thread, sizeof mask, &mask);
+  }
+
+ private:
+  std::vector<std::pair<pid_t, cpu_set_t>> before_;
+};
+
+measurement upload_one_core(rig& gear, std::size_t bytes) {
+  const one_core bound;
+  std::optional<hr::engine> engine;
+  return gear.compare(uploaders(gear, {.bytes = bytes}, upload_through(gear, engine)), {.rounds = 5});
+}
+
+measurement allocate_pinned(rig& gear, std::size_t bytes) {
+  std::shared_ptr<void> memory;
+  const auto usable = [&] {
+    const auto pinned = std::move(memory);
+    const std::uint64_t direct_before = hr::stats(gear.device.gpu).direct_bytes;
+    hr::copy(pinned.get(), gear.device_source.data(), bytes, gear.stream);
+    return hr::stats(gear.device.gpu).direct_bytes == direct_before + bytes &&
+           same_bytes(static_cast<std::byte*>(pinned.get()), gear.source.data(), bytes);
+  };
+  const auto ours = [&](std::size_t) {
+    const auto buffer = std::make_shared<hr::pinned_buffer>(bytes, gear.device.gpu);
+    memory = {buffer, buffer->data()};
+  };
+  const auto plain = [&](std::size_t) {
+    void* data = nullptr;
+    check(cudaHostAlloc(&data, bytes, cudaHostAllocDefault));
+    memory = {data, cudaFreeHost};
+  };
+  return gear.compare({{.name = "headrace", .prepare = [] {}, .run = ours, .verify = usable},
+                       {.name = "cuda", .prepare = [] {}, .run = plain, .verify = usable}},
+                      {.rounds = 3});
+}
+
+measurement compute_beside_copy(rig& gear, std::size_t bytes) {
+  const contender upload = uploader(gear, gear.source, {.bytes = bytes}, headrace_upload(gear));
+  double seconds = 0;
+  const auto compute = [&](std::size_t) {
+    if (!gear.device.emulated) seconds = time_compute_load(gear.other_stream);
+  };
+  const auto compute_while_uploading = [&](std::size_t n) {
+    std::promise<void> computed;  // Its end stops the uploads, after an exception too.
+    const auto stop = computed.get_future();
+    auto uploads = std::async(std::launch::async, [&] {
+      do {
+        upload.run(0);
+      } while (stop.wait_for(std::chrono::seconds(0)) != std::future_status::ready);
+    });
+    {
+      const auto ends_here = std::move(computed);
+      compute(n);
+    }
+    uploads.get();
+  };
+  const auto own_seconds = [&] { return seconds; };
+  return gear.compare({{.name = "headrace",
+                        .prepare = upload.prepare,
+                        .run = compute_while_uploading,
+                        .verify = upload.verify,
+                        .own_seconds = own_seconds},
+                       {.name = "alone",
+                        .prepare = [] {},
+                        .run = compute,
+                        .verify = [] { return true; },  // It moves no bytes.
+                        .own_seconds = own_seconds}},
+                      {.rounds = 5});
+}
+
+}  // namespace
+
+std::vector<bench_case> copy_cases() {
+  const auto up = back_to_back(uploaders, headrace_upload);
+  const auto down = back_to_back(downloaders, headrace_download);
+  std::vector<bench_case> cases;
+  const auto add = [&cases](const char* name, std::size_t bytes, auto run) {
+    cases.push_back({.group = "copy", .name = name, .bytes = bytes, .run = run});
+  };
+  add("upload-1GiB", 1 * GiB, up);
+  add("download-1GiB", 1 * GiB, down);
+  add("upload-64MiB", 64 * MiB, up);
+  add("download-64MiB", 64 * MiB, down);
+  add("upload-16MiB", 16 * MiB, up);
+  add("download-16MiB", 16 * MiB, down);
+  add("upload-4MiB", 4 * MiB, up);
+  add("download-4MiB", 4 * MiB, down);
+  add("upload-1MiB", 1 * MiB, up);
+  add("download-1MiB", 1 * MiB, down);
+  add("upload-async-256MiB", 256 * MiB, back_to_back(uploaders, headrace_async));
+  add("download-async-256MiB", 256 * MiB, back_to_back(downloaders, headrace_async));
+  add("duplex-256MiB", 512 * MiB, duplex);
+  add("download-fresh-1GiB", 1 * GiB, download_fresh);
+  add("upload-file-1GiB", 1 * GiB, upload_file);
+  add("upload-first-1GiB", 1 * GiB, upload_first);
+  add("upload-pinned-256MiB", 256 * MiB, back_to_back(pinned_uploaders, headrace_upload));
+  add("upload-4KiB", 4 * KiB, up);
+  add("download-4KiB", 4 * KiB, down);
+  add("upload-idle-256KiB", 256 * KiB, upload_idle);
+  add("upload-one-core-256MiB", 256 * MiB, upload_one_core);
+  add("alloc-pinned-1GiB", 1 * GiB, allocate_pinned);
+  add("compute-beside-copy", 1 * GiB, compute_beside_copy);
+  return cases;
+}
+
+}  // namespace bench

@@ -1,0 +1,66 @@
+#include "bench/measure.hpp"
+
+#include <algorithm>
+#include <ctime>
+#include <thread>
+
+namespace bench {
+namespace {
+
+using wall_clock = std::chrono::steady_clock;
+
+/// A thread's time is booked when it stops running, so let the workers fall asleep first.
+double settled_cpu_seconds() {
+  std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  timespec time{};
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+  return static_cast<double>(time.tv_sec) + (static_cast<double>(time.tv_nsec) * 1e-9);
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+struct samples {
+  std::vector<double> seconds;
+  std::vector<double> cpu_seconds;
+};
+
+bool run_burst(const contender& who, const schedule& turns, samples& taken) {
+  who.prepare();
+  const double cpu_before = settled_cpu_seconds();
+  for (std::size_t n = 0; n < turns.burst; ++n) {
+    std::this_thread::sleep_for(turns.pause);
+    const auto start = wall_clock::now();
+    who.run(n);
+    const std::chrono::duration<double> elapsed = wall_clock::now() - start;
+    taken.seconds.push_back(who.own_seconds ? who.own_seconds() : elapsed.count());
+  }
+  taken.cpu_seconds.push_back((settled_cpu_seconds() - cpu_before) / static_cast<double>(turns.burst));
+  return who.verify();
+}
+
+}  // namespace
+
+measurement measure(const std::vector<contender>& contenders, const schedule& turns) {
+  measurement result;
+  std::vector<samples> taken(contenders.size());
+  for (int round = 0; round <= turns.rounds; ++round) {
+    for (std::size_t n = 0; n < contenders.size(); ++n) {
+      samples discarded;
+      if (!run_burst(contenders[n], turns, round == 0 ? discarded : taken[n])) result.verified = false;
+    }
+  }
+  if (turns.rounds == 0) return result;
+
+  for (std::size_t n = 0; n < contenders.size(); ++n) {
+    const double seconds = median(taken[n].seconds);
+    double& best = result.seconds.try_emplace(contenders[n].name, seconds).first->second;
+    best = std::min(best, seconds);
+    if (contenders[n].name == "headrace") result.cpu_seconds = median(taken[n].cpu_seconds);
+  }
+  return result;
+}
+
+}  // namespace bench

@@ -1,0 +1,102 @@
+#include "bench/report.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cstdio>
+#include <utility>
+
+namespace bench {
+namespace {
+
+constexpr const char* untimed_row = "{:<24}{:>14}  {}\n";
+constexpr const char* timed_row = "{:<24}{:>10}{:>10}{:>7}{:>7}{:>9}{:>9}{:>10}  {}\n";
+
+std::string duration_text(double seconds) {
+  return seconds < 1e-3 ? fmt::format("{:.1f} us", seconds * 1e6)
+                        : fmt::format("{:.1f} ms", seconds * 1e3);
+}
+
+void print_timed(const std::string& name, std::size_t bytes, const measurement& result,
+                 const std::string& verdict) {
+  const double ours = result.seconds.at("headrace");
+  const auto column = [&](const char* contender, const auto& text) -> std::string {
+    const auto found = result.seconds.find(contender);
+    return found == result.seconds.end() ? "-" : text(found->second);
+  };
+  // Beside "alone" the times are those of other work, not of moving the bytes.
+  const auto alone = result.seconds.find("alone");
+  const bool beside = alone != result.seconds.end();
+  const auto speed = [&](double seconds) {
+    return beside ? "-" : fmt::format("{:.1f}", static_cast<double>(bytes) / seconds / 1e9);
+  };
+  fmt::print(timed_row, name, duration_text(ours), speed(ours), column("cuda", speed),
+             column("link", speed),
+             column("link", [&](double link) { return fmt::format("{:.0f}%", 100 * link / ours); }),
+             column("cuda", [&](double cuda) { return fmt::format("{:.2f}x", cuda / ours); }),
+             duration_text(result.cpu_seconds),
+             beside ? fmt::format("{}; kernels keep {:.1f}% of their speed", verdict,
+                                  100 * alone->second / ours)
+                    : verdict);
+}
+
+}  // namespace
+
+report::report(device_choice device, int threads)
+    : device_(std::move(device)), terminal_(isatty(STDERR_FILENO) != 0) {
+  if (device_.emulated) {
+    fmt::print("Running small sizes on the emulated device. This checks the bytes and measures no speed.\n\n");
+    fmt::print(untimed_row, "case", "bytes", "check");
+  } else {
+    fmt::print("{} (GPU {}), up to {} threads. Speeds are in GB/s.\n", device_.name, device_.gpu, threads);
+    fmt::print("cuda is the plain call on the same memory; link is the same call on pinned memory.\n\n");
+    fmt::print(timed_row, "case", "time", "headrace", "cuda", "link", "of link", "vs cuda", "CPU time",
+               "check");
+  }
+  std::fflush(stdout);
+}
+
+void report::show_progress(const std::string& text) const {
+  if (terminal_) fmt::print(stderr, "\r\033[K{}", text);
+}
+
+void report::add(const std::string& name, std::size_t bytes, const measurement& result) {
+  rows_.push_back({.name = name, .bytes = bytes, .result = result});
+  show_progress("");
+  const std::string verdict = result.verified ? "ok" : "WRONG BYTES";
+  if (device_.emulated) {
+    fmt::print(untimed_row, name, bytes, verdict);
+  } else {
+    print_timed(name, bytes, result, verdict);
+  }
+  std::fflush(stdout);
+}
+
+void report::finish() const {
+  fmt::print("\n{}\n", verified() ? "Every byte was verified." : "Some bytes arrived wrong.");
+  std::fflush(stdout);
+}
+
+bool report::verified() const {
+  return std::ranges::all_of(rows_, [](const row& r) { return r.result.verified; });
+}
+
+std::string report::to_json() const {
+  using json = nlohmann::ordered_json;
+  json cases = json::array();
+  for (const row& r : rows_) {
+    cases.push_back({{"name", r.name},
+                     {"bytes", r.bytes},
+                     {"verified", r.result.verified},
+                     {"cpu_seconds", device_.emulated ? json() : json(r.result.cpu_seconds)},
+                     {"seconds", r.result.seconds}});
+  }
+  const json whole{{"format", 1},
+                   {"device", {{"name", device_.name}, {"emulated", device_.emulated}}},
+                   {"cases", cases}};
+  return whole.dump(2) + "\n";
+}
+
+}  // namespace bench

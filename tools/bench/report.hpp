@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "bench/measure.hpp"
+#include "bench/rig.hpp"
+
+namespace bench {
+
+/// Prints a row as each case ends, and keeps the results for the JSON file.
+class report {
+ public:
+  report(device_choice device, int threads);
+
+  /// A passing note on a terminal. Elsewhere the rows are the progress.
+  void show_progress(const std::string& text) const;
+  void add(const std::string& name, std::size_t bytes, const measurement& result);
+  void finish() const;
+
+  [[nodiscard]] bool verified() const;
+  [[nodiscard]] std::string to_json() const;
+
+ private:
+  struct row {
+    std::string name;
+    std::size_t bytes = 0;
+    measurement result;
+  };
+
+  device_choice device_;
+  bool terminal_;
+  std::vector<row> rows_;
+};
+
+}  // namespace bench

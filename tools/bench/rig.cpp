@@ -1,0 +1,165 @@
+#include "bench/rig.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <random>
+#include <stdexcept>
+#include <thread>
+#include <utility>
+
+namespace bench {
+namespace {
+
+constexpr int poison_byte = 0xA5;
+constexpr std::size_t readback_bytes = 128 * MiB;
+
+/// Calls `body(offset, size)` for each block of a range, on several threads.
+template <class Body>
+void for_blocks(std::size_t bytes, const Body& body) {
+  constexpr std::size_t block = 4 * MiB;
+  std::atomic<std::size_t> next{0};
+  const auto work = [&] {
+    for (std::size_t at = next.fetch_add(block); at < bytes; at = next.fetch_add(block)) {
+      body(at, std::min(block, bytes - at));
+    }
+  };
+  const std::size_t cpus = std::clamp(std::thread::hardware_concurrency(), 1U, 16U);
+  std::vector<std::jthread> helpers(std::min(cpus - 1, bytes / block / 2));
+  for (auto& helper : helpers) helper = std::jthread(work);
+  work();
+}
+
+std::shared_ptr<void> allocate_pinned(const device_choice& device, std::size_t bytes) {
+  if (device.emulated) {
+    const auto buffer = std::make_shared<headrace::pinned_buffer>(bytes);
+    return {buffer, buffer->data()};
+  }
+  void* data = nullptr;
+  check(cudaHostAlloc(&data, bytes, cudaHostAllocDefault));
+  return {data, cudaFreeHost};
+}
+
+}  // namespace
+
+void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  throw std::runtime_error(fmt::format("a plain CUDA call failed: {}", cudaGetErrorString(status)));
+}
+
+std::string explain_missing_gpu(cudaError_t status) {
+  int version = 0;
+  if (cudaDriverGetVersion(&version) == cudaSuccess && version == 0) {
+    return "no NVIDIA driver is installed";
+  }
+  return cudaGetErrorString(status);
+}
+
+std::size_t arena::take(std::size_t bytes) {
+  if (next_ + bytes > bytes_) next_ = 0;
+  return std::exchange(next_, next_ + bytes);
+}
+
+std::shared_ptr<void> allocate_pageable(std::size_t bytes) {
+  std::shared_ptr<void> memory(std::malloc(bytes), std::free);
+  if (!memory) throw std::runtime_error(fmt::format("cannot allocate {} bytes on the host", bytes));
+  return memory;
+}
+
+rig::rig(device_choice chosen, std::size_t bytes)
+    : device(std::move(chosen)),
+      arena_bytes(bytes),
+      source(allocate_pageable(bytes), bytes),
+      pinned_source(allocate_pinned(device, bytes), bytes),
+      sink(allocate_pageable(bytes), bytes),
+      pinned_sink(allocate_pinned(device, bytes), bytes),
+      device_source(bytes, device.gpu),
+      device_sink(bytes, device.gpu),
+      stream(device.gpu),
+      other_stream(device.gpu),
+      readback_(allocate_pinned(device, std::min(bytes, readback_bytes))) {
+  poison(sink.data(), bytes);
+  poison(pinned_sink.data(), bytes);
+}
+
+std::size_t rig::arena_bytes_for(const device_choice& device) {
+  if (device.emulated) return 64 * MiB;
+  const auto cache_bytes = static_cast<std::size_t>(std::max(0L, sysconf(_SC_LEVEL3_CACHE_SIZE)));
+  return std::max(1 * GiB, 2 * cache_bytes);
+}
+
+void rig::fill_randomly() {
+  for_blocks(arena_bytes, [this](std::size_t offset, std::size_t size) {
+    std::mt19937_64 random(offset);
+    auto* words = reinterpret_cast<std::uint64_t*>(source.data() + offset);
+    std::generate_n(words, size / sizeof *words, std::ref(random));
+  });
+  spread_source(arena_bytes);
+}
+
+void rig::spread_source(std::size_t bytes) {
+  for (arena* each : {&source, &pinned_source, &sink, &pinned_sink}) each->shrink(bytes);
+  std::memcpy(pinned_source.data(), source.data(), bytes);
+  if (device.emulated) {
+    std::memcpy(device_source.data(), source.data(), bytes);
+  } else {
+    check(cudaMemcpy(device_source.data(), pinned_source.data(), bytes, cudaMemcpyDefault));
+  }
+}
+
+void rig::synchronize(const headrace::stream& on) const {
+  if (device.emulated) {
+    on.synchronize();
+  } else {
+    check(cudaStreamSynchronize(on));
+  }
+}
+
+void rig::poison_device_sink(std::size_t bytes) {
+  if (device.emulated) {
+    poison(static_cast<std::byte*>(device_sink.data()), bytes);
+  } else {
+    check(cudaMemsetAsync(device_sink.data(), poison_byte, bytes, stream));
+    synchronize(stream);
+  }
+}
+
+bool rig::device_sink_holds(const std::byte* expected, std::size_t bytes) {
+  const auto* on_device = static_cast<const std::byte*>(device_sink.data());
+  if (device.emulated) return same_bytes(on_device, expected, bytes);
+  for (std::size_t at = 0; at < bytes; at += readback_bytes) {
+    const std::size_t size = std::min(readback_bytes, bytes - at);
+    check(cudaMemcpy(readback_.get(), on_device + at, size, cudaMemcpyDefault));
+    if (!same_bytes(static_cast<std::byte*>(readback_.get()), expected + at, size)) return false;
+  }
+  return true;
+}
+
+measurement rig::compare(std::vector<contender> contenders, schedule turns) const {
+  if (device.emulated) {
+    std::erase_if(contenders, [](const contender& c) { return c.name != "headrace"; });
+    turns.rounds = 0;
+  }
+  return measure(contenders, turns);
+}
+
+bool same_bytes(const std::byte* left, const std::byte* right, std::size_t bytes) {
+  std::atomic<bool> same{true};
+  for_blocks(bytes, [&](std::size_t offset, std::size_t size) {
+    if (std::memcmp(left + offset, right + offset, size) != 0) same = false;
+  });
+  return same;
+}
+
+void poison(std::byte* data, std::size_t bytes) {
+  for_blocks(bytes, [data](std::size_t offset, std::size_t size) {
+    std::memset(data + offset, poison_byte, size);
+  });
+}
+
+}  // namespace bench

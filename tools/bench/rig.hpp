@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+
+#include <headrace/headrace.hpp>
+
+#include "bench/measure.hpp"
+
+namespace bench {
+
+inline constexpr std::size_t KiB = 1024;
+inline constexpr std::size_t MiB = 1024 * KiB;
+inline constexpr std::size_t GiB = 1024 * MiB;
+
+struct device_choice {
+  std::string name;
+  int gpu = 0;
+  bool emulated = false;
+};
+
+void check(cudaError_t status);
+std::string explain_missing_gpu(cudaError_t status);
+
+/// Host memory that hands out a different part each time, so that no copy finds its data in a cache.
+class arena {
+ public:
+  arena(std::shared_ptr<void> memory, std::size_t bytes) : memory_(std::move(memory)), bytes_(bytes) {}
+
+  [[nodiscard]] std::byte* data() const { return static_cast<std::byte*>(memory_.get()); }
+  /// Returns an offset.
+  std::size_t take(std::size_t bytes);
+  void shrink(std::size_t bytes) { bytes_ = bytes; }
+
+ private:
+  std::shared_ptr<void> memory_;
+  std::size_t bytes_;
+  std::size_t next_ = 0;
+};
+
+std::shared_ptr<void> allocate_pageable(std::size_t bytes);
+
+/// The buffers and streams that the cases share. The three sources hold the same bytes, and the
+/// sinks hold poison whenever no burst is running.
+class rig {
+ public:
+  rig(device_choice chosen, std::size_t bytes);
+
+  /// Large enough for every case, and for twice the last-level cache.
+  static std::size_t arena_bytes_for(const device_choice& device);
+
+  void fill_randomly();
+  /// Copies the start of `source` to the other sources, and keeps the cases to that much.
+  void spread_source(std::size_t bytes);
+
+  void synchronize(const headrace::stream& on) const;
+  /// Both go around Headrace, so that its faults cannot cancel out.
+  void poison_device_sink(std::size_t bytes);
+  bool device_sink_holds(const std::byte* expected, std::size_t bytes);
+
+  /// Runs a case. The emulated device runs Headrace alone, untimed.
+  [[nodiscard]] measurement compare(std::vector<contender> contenders, schedule turns) const;
+
+  const device_choice device;
+  const std::size_t arena_bytes;
+  arena source;
+  arena pinned_source;
+  arena sink;
+  arena pinned_sink;
+  headrace::device_buffer device_source;
+  headrace::device_buffer device_sink;
+  headrace::stream stream;
+  headrace::stream other_stream;
+
+ private:
+  std::shared_ptr<void> readback_;
+};
+
+/// These share the work between the CPUs.
+bool same_bytes(const std::byte* left, const std::byte* right, std::size_t bytes);
+void poison(std::byte* data, std::size_t bytes);
+
+}  // namespace bench

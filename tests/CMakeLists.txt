@@ -1,0 +1,59 @@
+find_package(GTest REQUIRED)
+
+add_library(test_support OBJECT support/bytes.cpp support/gpu.cpp support/kernels.cu support/main.cpp)
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC headrace_objects GTest::gtest CUDA::cudart_static)
+
+add_executable(unit_tests
+  unit/host_test.cpp
+  unit/machine_test.cpp
+  unit/plan_test.cpp)
+add_executable(contract_tests
+  contract/async_test.cpp
+  contract/bad_input_test.cpp
+  contract/copy_test.cpp
+  contract/cuda_test.cpp
+  contract/deadlock_test.cpp
+  contract/engine_test.cpp
+  contract/fault_test.cpp
+  contract/per_thread_test.cpp
+  contract/process_test.cpp
+  contract/resources_test.cpp)
+foreach(target unit_tests contract_tests)
+  target_link_libraries(${target} PRIVATE test_support headrace_objects)
+endforeach()
+
+# A test that needs a GPU exits with this, and says why, where there is none.
+function(headrace_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "COMMAND;ENVIRONMENT")
+  add_test(NAME ${name} COMMAND ${arg_COMMAND})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${arg_ENVIRONMENT}" SKIP_RETURN_CODE 77)
+endfunction()
+
+headrace_test(unit COMMAND unit_tests ENVIRONMENT HEADRACE_DEVICE=emulated)
+
+set(devices emulated)
+if(NOT HEADRACE_SANITIZE)
+  list(APPEND devices cuda)
+endif()
+foreach(device IN LISTS devices)
+  headrace_test(contract.${device} COMMAND contract_tests ENVIRONMENT HEADRACE_DEVICE=${device})
+  headrace_test(deadlock.${device}.one-connection COMMAND contract_tests --gtest_filter=Deadlock.*
+    ENVIRONMENT HEADRACE_DEVICE=${device} CUDA_DEVICE_MAX_CONNECTIONS=1)
+endforeach()
+foreach(seed 1 2)
+  headrace_test(contract.emulated.seed-${seed}
+    COMMAND contract_tests --gtest_filter=-Huge.* --gtest_random_seed=${seed}
+    ENVIRONMENT HEADRACE_DEVICE=emulated HEADRACE_EMULATED_SEED=${seed})
+endforeach()
+if(cuda IN_LIST devices)
+  headrace_test(deadlock.cuda.launch-blocking COMMAND contract_tests --gtest_filter=Deadlock.*
+    ENVIRONMENT HEADRACE_DEVICE=cuda CUDA_LAUNCH_BLOCKING=1)
+endif()
+
+headrace_test(example.01 COMMAND 01_round_trip ENVIRONMENT HEADRACE_DEVICE=emulated)
+if(HEADRACE_BUILD_TOOLS)
+  find_package(Python3 REQUIRED COMPONENTS Interpreter)
+  headrace_test(command COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/command_test.py
+    ENVIRONMENT HEADRACE_COMMAND=$<TARGET_FILE:headrace_cli>)
+endif()

@@ -82,7 +82,7 @@ class emulation final : public emulated_driver {
   }
 
   void* allocate_managed(std::size_t bytes) override {
-    return memory_.allocate(bytes, memory_kind::managed, entered_gpu);
+    return memory_.allocate(bytes, memory_kind::managed, 0);
   }
 
   void free(void* data) noexcept override {

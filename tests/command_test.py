@@ -1,0 +1,107 @@
+"""Runs the headrace command as a user would, with any GPU hidden."""
+
+import json
+import os
+import random
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+COMMAND = os.environ["HEADRACE_COMMAND"]
+
+
+def headrace(*arguments, **variables):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("HEADRACE_")}
+    return subprocess.run(
+        [COMMAND, *arguments],
+        env=environment | {"CUDA_VISIBLE_DEVICES": ""} | variables,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=120,
+        check=False,
+    )
+
+
+class Bench(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+        self.results = self.folder / "results.json"
+
+    def cases(self, *arguments):
+        run = headrace("bench", "--json", self.results, *arguments)
+        self.assertEqual(run.returncode, 0, run.stderr)
+        return json.loads(self.results.read_text())["cases"]
+
+    def assert_refused(self, run, words, status=1):
+        self.assertEqual(run.returncode, status, run.stderr)
+        self.assertIn(words, run.stderr)
+
+    def test_without_a_gpu_it_says_so_and_claims_no_speed(self):
+        run = headrace("bench", "--json", self.results)
+        self.assertEqual(run.returncode, 0, run.stderr)
+        self.assertIn("No usable GPU", run.stdout)
+        self.assertNotIn("GB/s", run.stdout)
+        results = json.loads(self.results.read_text())
+        self.assertEqual(results["format"], 1)
+        self.assertEqual(results["device"], {"name": "emulated", "emulated": True})
+        self.assertGreater(len(results["cases"]), 20)
+        for case in results["cases"]:
+            self.assertIn(case["name"], run.stdout)
+            self.assertTrue(case["verified"])
+            self.assertEqual(case["seconds"], {})
+
+    def test_selects_cases_and_groups(self):
+        chosen = self.cases("--case", "upload-4KiB", "--case", "download-1MiB")
+        self.assertEqual([c["name"] for c in chosen], ["download-1MiB", "upload-4KiB"])
+        self.assertIn("duplex-256MiB", [c["name"] for c in self.cases("--group", "copy")])
+
+    def test_sends_a_file_of_any_size_and_name(self):
+        for size in (1, 300_001, 64 * 2**20 + 5):
+            path = self.folder / os.fsdecode(b'a "b" {0} \xff.bin')
+            path.write_bytes(random.Random(size).randbytes(size))
+            found = [(c["name"], c["bytes"], c["verified"]) for c in self.cases("--file", path)]
+            self.assertEqual(found, [("upload-file", size, True), ("download-file", size, True)])
+
+    def test_refuses_what_it_cannot_send(self):
+        (self.folder / "empty").touch()
+        os.mkfifo(self.folder / "pipe")
+        for name, words in [
+            ("missing", "No such file"),
+            ("empty", "is empty"),
+            ("pipe", "not a regular file"),
+            (".", "not a regular file"),
+        ]:
+            self.assert_refused(headrace("bench", "--file", self.folder / name), words)
+
+    def test_refuses_an_unwritable_result_before_measuring(self):
+        for path in (self.folder / "missing" / "results.json", self.folder):
+            run = headrace("bench", "--json", path)
+            self.assert_refused(run, "cannot write")
+            self.assertEqual(run.stdout, "")
+
+    def test_never_damages_an_existing_file(self):
+        self.results.write_text("precious")
+        same = headrace("bench", "--file", self.results, "--json", self.results)
+        self.assert_refused(same, "would overwrite")
+        failing = headrace("bench", "--json", self.results, HEADRACE_THREADS="lots")
+        self.assert_refused(failing, 'HEADRACE_THREADS is "lots"')
+        self.assertEqual(self.results.read_text(), "precious")
+        self.assertEqual(list(self.folder.iterdir()), [self.results])
+
+    def test_a_gpu_that_was_asked_for_is_never_emulated(self):
+        self.assert_refused(headrace("bench", "--device", "0"), "no usable GPU")
+        self.assert_refused(headrace("bench", HEADRACE_DEVICE="cuda"), "no usable GPU")
+        self.assert_refused(headrace("bench", "--device", "fast"), '--device is "fast"')
+
+    def test_misuse_names_the_choices(self):
+        self.assert_refused(headrace("bench", "--case", "sideways"), "upload-1GiB", status=2)
+        self.assert_refused(headrace("bench", "--group", "none"), "copy", status=2)
+        self.assert_refused(headrace(), "bench", status=2)
+
+
+if __name__ == "__main__":
+    unittest.main()

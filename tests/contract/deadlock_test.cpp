@@ -1,0 +1,111 @@
+/// Copies on several streams beside calls that wait for all streams and hold up every thread
+/// meanwhile. A stream that waits for a call not yet made would hang these tests.
+#include <sys/mman.h>
+
+#include <atomic>
+#include <thread>
+
+#include "support/gpu.hpp"
+#include "support/kernels.hpp"
+
+namespace {
+
+class Deadlock : public testing::Test {
+ protected:
+  void SetUp() override {
+    disturber_ = std::jthread([this](const std::stop_token& stop) {
+      const hr::stream own;
+      const auto pages = map_pages(MiB, PROT_READ | PROT_WRITE);
+      while (!stop.stop_requested()) {
+        { const hr::device_buffer freed(MiB); }
+        { const hr::scoped_pin unpinned(pages.get(), MiB); }
+        if (!hr::is_emulated()) {
+          void* pinned = nullptr;
+          EXPECT_EQ(cudaHostAlloc(&pinned, 4 * MiB, 0), cudaSuccess);
+          EXPECT_EQ(cudaFreeHost(pinned), cudaSuccess);
+          launch_unused_kernel(disturbances_, own);
+        }
+        ++disturbances_;
+        std::this_thread::sleep_for(1ms);
+      }
+    });
+  }
+
+  void TearDown() override { EXPECT_GT(disturbances_, 0); }
+
+  /// Each thread keeps a chain of copies in flight on each of its streams.
+  static void hammer(hr::engine& engine, int threads, int streams_each, std::size_t size) {
+    std::vector<std::jthread> running;
+    running.reserve(static_cast<std::size_t>(threads));
+    for (int index = 0; index < threads; ++index) {
+      running.emplace_back([&] {
+        std::vector<chain> chains;
+        chains.reserve(static_cast<std::size_t>(streams_each));
+        for (int n = 0; n < streams_each; ++n) chains.emplace_back(size);
+        for (int turn = 0; turn < (hr::is_emulated() ? 3 : 12); ++turn) {
+          for (chain& each : chains) each.start(engine, turn % 3 == 2);
+          for (chain& each : chains) each.check();
+        }
+      });
+    }
+  }
+
+ private:
+  struct chain {
+    explicit chain(std::size_t size) : sent(random_bytes(size)), device(size), received(size) {}
+
+    void start(hr::engine& engine, bool blocking_upload) {
+      queue_slow_work(stream, 1ms);
+      if (blocking_upload) {
+        engine.copy(device.data(), sent.data(), sent.size(), stream);
+      } else {
+        up = engine.copy_async(device.data(), sent.data(), sent.size(), stream);
+      }
+      queue_invert(device.data(), sent.size(), stream);
+      down = engine.copy_async(received.data(), device.data(), sent.size(), stream);
+    }
+
+    void check() {
+      stream.synchronize();  // Not `wait`, which would lend the workers a hand.
+      sent = inverted(std::move(sent));
+      EXPECT_TRUE(received.holds(sent));
+    }
+
+    hr::stream stream;
+    bytes sent;
+    guarded_device device;
+    guarded_host received;
+    hr::transfer up;
+    hr::transfer down;
+  };
+
+  std::atomic<std::size_t> disturbances_{0};
+  std::jthread disturber_;
+};
+
+TEST_F(Deadlock, OneThreadWithSeveralStreams) {
+  hr::engine engine;
+  hammer(engine, 1, 4, hr::is_emulated() ? 3 * MiB : 64 * MiB);
+  EXPECT_GT(engine.stats().staged_bytes, 0);
+}
+
+TEST_F(Deadlock, SeveralThreadsWithMoreStreamsThanLanes) {
+  hr::engine engine(small_rings());
+  hammer(engine, 4, 2, hr::is_emulated() ? (2 * MiB) + 3 : (16 * MiB) + 3);
+  EXPECT_GT(engine.stats().staged_bytes, 0);
+}
+
+TEST_F(Deadlock, OneWorkerForSeveralStreams) {
+  hr::engine engine({.threads = 1, .pinned_budget_bytes = 8 * MiB});
+  hammer(engine, 2, 2, 3 * MiB);
+  EXPECT_GT(engine.stats().staged_bytes, 0);
+}
+
+TEST_F(Deadlock, CopyWithMoreCommandsThanTheStreamsQueueHolds) {
+  hr::engine engine({.pinned_budget_bytes = 2 * MiB});
+  const hr::stream stream;
+  queue_slow_work(stream, 50ms);
+  EXPECT_TRUE(round_trips(engine, 200 * MiB, stream, true));
+}
+
+}  // namespace

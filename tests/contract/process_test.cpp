@@ -1,0 +1,170 @@
+/// Each statement under EXPECT_EXIT runs in a new process, in which Headrace has not been used.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <thread>
+
+#include "support/gpu.hpp"
+
+// NOLINTBEGIN(concurrency-mt-unsafe): exiting beside other threads is what is tested
+namespace {
+
+constexpr int passed = 42;
+
+void expect_to_pass_alone(void (*body)()) {
+  EXPECT_EXIT(
+      {
+        body();
+        std::exit(testing::Test::HasFailure() ? 1 : passed);
+      },
+      testing::ExitedWithCode(passed), "");
+}
+
+std::vector<std::filesystem::path> workers() {
+  std::vector<std::filesystem::path> found;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string name;
+    std::ifstream(task.path() / "comm") >> name;
+    if (name == "headrace") found.push_back(task.path());
+  }
+  return found;
+}
+
+TEST(Process, FreeFunctionsStartNothingUntilItPays) {
+  expect_to_pass_alone([] {
+    const bytes sent = random_bytes(4 * MiB);
+    guarded_device device(sent.size());
+    hr::copy(device.data(), sent.data(), sent.size());
+    EXPECT_EQ(hr::stats().pinned_bytes, 0);
+    EXPECT_TRUE(workers().empty());
+    for (int turn = 0; turn < 8; ++turn) hr::copy(device.data(), sent.data(), sent.size());
+    EXPECT_EQ(hr::stats().pinned_bytes, 32 * MiB);
+    EXPECT_EQ(hr::stats().staged_bytes, 8 * MiB);
+  });
+}
+
+TEST(Process, FirstUseIsNotHeldUpByAStalledStream) {
+  expect_to_pass_alone([] {
+    const hr::stream stalled;
+    const hr::stream other;
+    const bytes sent = random_bytes(MiB);
+    guarded_device device(sent.size());
+    stall held(stalled);
+    hr::copy_async(device.data(), sent.data(), sent.size(), other).wait();
+    held.release();
+    EXPECT_TRUE(device.holds(sent));
+  });
+}
+
+TEST(Process, WorkersLeaveSignalsAloneAndEndWithTheirEngine) {
+  expect_to_pass_alone([] {
+    {
+      const hr::engine engine({.threads = 3, .pinned_budget_bytes = 2 * MiB});
+      while (workers().size() < 2) std::this_thread::yield();
+      for (const auto& worker : workers()) {
+        std::ifstream status(worker / "status");
+        std::string word;
+        while (status >> word && word != "SigBlk:") {
+        }
+        unsigned long blocked = 0;
+        status >> std::hex >> blocked;
+        EXPECT_NE(blocked & (1UL << (SIGINT - 1)), 0);
+        EXPECT_EQ(blocked & (1UL << (SIGSEGV - 1)), 0);
+      }
+    }
+    std::this_thread::sleep_for(50ms);  // A joined thread stays in /proc for a moment.
+    EXPECT_TRUE(workers().empty());
+  });
+}
+
+TEST(Process, ExitInMidTransferKeepsItsStatus) {
+  expect_to_pass_alone([] {
+    static bytes freed_at_exit(40 * MiB);
+    static const hr::stream stream;
+    static hr::device_buffer device(freed_at_exit.size());
+    std::vector<hr::transfer> never_waited;
+    never_waited.reserve(4);
+    for (int turn = 0; turn < 4; ++turn) {
+      never_waited.push_back(hr::copy_async(freed_at_exit.data(), device.data(), device.size(), stream));
+    }
+    std::exit(passed);
+  });
+}
+
+TEST(Process, ExitBehindAStalledStreamDoesNotHang) {
+  expect_to_pass_alone([] {
+    static hr::transfer dropped_at_exit;
+    static bytes freed_at_exit(8 * MiB);
+    static hr::engine engine;
+    const hr::stream stream;
+    hr::device_buffer device(freed_at_exit.size());
+    const stall held(stream);
+    dropped_at_exit = engine.copy_async(freed_at_exit.data(), device.data(), device.size(), stream);
+    alarm(10);
+    std::exit(passed);
+  });
+}
+
+TEST(Process, ExitWhileAnotherThreadCopiesKeepsItsStatus) {
+  expect_to_pass_alone([] {
+    bytes host(8 * MiB);
+    hr::device_buffer device(host.size());
+    hr::copy_async(host.data(), device.data(), host.size()).wait();
+    std::thread([&] {
+      for (;;) {
+        hr::copy(device.data(), host.data(), host.size());
+        hr::copy_async(host.data(), device.data(), host.size()).wait();
+      }
+    }).detach();
+    std::this_thread::sleep_for(30ms);
+    std::exit(passed);
+  });
+}
+
+TEST(Process, ForkedChildIsRefusedAndTheParentGoesOn) {
+  auto engine = std::make_unique<hr::engine>(small_rings());
+  auto stream = std::make_unique<hr::stream>();
+  auto pinned = std::make_unique<hr::pinned_buffer>(MiB);
+  const bytes sent = random_bytes(5 * MiB);
+  guarded_device device(sent);
+  guarded_host received(sent.size());
+  queue_slow_work(*stream, 20ms);
+  hr::transfer down = engine->copy_async(received.data(), device.data(), sent.size(), *stream);
+
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(10);
+    const auto refused = [](const std::function<void()>& call) -> bool {
+      return throws(hr::errc::invalid_state, "forked", call);
+    };
+    const bool all = refused([&] { hr::copy(device.data(), sent.data(), 1); }) &&
+                     refused([&] { down.wait(); }) && refused([] { const hr::engine other; });
+    down = {};
+    engine.reset();
+    stream.reset();
+    pinned.reset();
+    _exit(all ? passed : 1);
+  }
+  int status = 0;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_TRUE(testing::ExitedWithCode(passed)(status)) << status;
+  down.wait();
+  EXPECT_TRUE(received.holds(sent));
+  EXPECT_TRUE(round_trips(*engine, 3 * MiB, *stream));
+}
+
+TEST(Process, UnknownDeviceNameIsRefused) {
+  expect_to_pass_alone([] {
+    setenv("HEADRACE_DEVICE", "tpu", 1);
+    EXPECT_TRUE(throws(hr::errc::invalid_argument, "HEADRACE_DEVICE is \"tpu\"; use cuda or emulated",
+                       [] { const hr::stream stream; }));
+  });
+}
+
+}  // namespace
+// NOLINTEND(concurrency-mt-unsafe)

@@ -1,0 +1,97 @@
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "support/gpu.hpp"
+
+namespace {
+
+using hr::detail::memory_kind;
+
+memory_kind kind_of(const void* address) {
+  return hr::detail::the_driver().describe(address).kind;
+}
+
+TEST(Buffers, PinnedBufferIsPinnedToItsLastByte) {
+  for (const std::size_t size : {1UL, 5000UL, (2 * MiB) + 1, (33 * MiB) + 5}) {
+    hr::pinned_buffer buffer(size);
+    auto* const data = static_cast<std::byte*>(buffer.data());
+    EXPECT_EQ(buffer.size(), size);
+    EXPECT_EQ(kind_of(data + size - 1), memory_kind::pinned);
+    const bytes sent = random_bytes(size);
+    guarded_device device(sent);
+    hr::copy(data, device.data(), size);
+    EXPECT_TRUE(same({data, size}, sent));
+    buffer = {};
+    EXPECT_EQ(kind_of(data), memory_kind::pageable);
+  }
+}
+
+TEST(Buffers, EmptyAndMovedFromOnesHoldNothing) {
+  EXPECT_EQ(hr::pinned_buffer(0).data(), nullptr);
+  EXPECT_EQ(hr::device_buffer(0).data(), nullptr);
+  hr::device_buffer first(100);
+  const void* const data = first.data();
+  const hr::device_buffer second = std::move(first);
+  EXPECT_EQ(second.data(), data);
+  EXPECT_EQ(kind_of(data), memory_kind::device);
+  EXPECT_EQ(first.size(), 0);  // NOLINT(bugprone-use-after-move, clang-analyzer-cplusplus.Move)
+}
+
+TEST(Buffers, ScopedPinLastsForItsScope) {
+  const auto pages = map_pages(MiB, PROT_READ | PROT_WRITE);
+  {
+    const hr::scoped_pin pin(pages.get(), MiB);
+    EXPECT_EQ(kind_of(pages.get()), memory_kind::pinned);
+  }
+  EXPECT_EQ(kind_of(pages.get()), memory_kind::pageable);
+}
+
+TEST(Buffers, ScopedPinTakesReadOnlyMemory) {
+  const bytes sent = random_bytes(MiB);
+  const auto pages = map_pages(MiB, PROT_READ | PROT_WRITE);
+  std::ranges::copy(sent, pages.get());
+  ASSERT_EQ(mprotect(pages.get(), MiB, PROT_READ), 0);
+  guarded_device device(MiB);
+  const hr::scoped_pin pin(pages.get(), MiB);
+  hr::copy(device.data(), pages.get(), MiB);
+  EXPECT_TRUE(device.holds(sent));
+}
+
+TEST(Buffers, CopiesNeverPinTheUsersMemory) {
+  hr::engine engine;
+  const hr::stream stream;
+  const bytes sent = random_bytes(8 * MiB);
+  guarded_device device(sent.size());
+  stall held(stream);
+  const hr::transfer up = engine.copy_async(device.data(), sent.data(), sent.size(), stream);
+  EXPECT_EQ(kind_of(&sent[sent.size() / 2]), memory_kind::pageable);
+  held.release();
+}
+
+TEST(Stream, RunsHostFunctionsLaterAndInOrder) {
+  const hr::stream stream;
+  std::vector<int> order;
+  stall held(stream);
+  for (int n = 0; n < 3; ++n) stream.enqueue([&order, n] { order.push_back(n); });
+  EXPECT_TRUE(order.empty());
+  held.release();
+  stream.synchronize();
+  EXPECT_EQ(order, (std::vector{0, 1, 2}));
+}
+
+TEST(Stream, RethrowsAHostFunctionsFirstExceptionOnce) {
+  const hr::stream stream;
+  const hr::stream other;
+  bool went_on = false;
+  stream.enqueue([] { throw std::domain_error("first"); });
+  stream.enqueue([] { throw std::range_error("second"); });
+  stream.enqueue([&] { went_on = true; });
+  EXPECT_NO_THROW(other.synchronize());
+  EXPECT_THROW(stream.synchronize(), std::domain_error);
+  EXPECT_TRUE(went_on);
+  EXPECT_NO_THROW(stream.synchronize());
+}
+
+}  // namespace

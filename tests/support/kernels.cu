@@ -1,0 +1,49 @@
+#include "support/kernels.hpp"
+
+#include <array>
+#include <cstdint>
+#include <utility>
+
+namespace {
+
+__device__ std::uint64_t nanoseconds() {
+  std::uint64_t time = 0;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+
+__global__ void spin(std::uint64_t duration) {
+  const std::uint64_t start = nanoseconds();
+  // The count bounds the loop even if the timer does not advance.
+  for (int turn = 0; turn < 1'000'000 && nanoseconds() - start < duration; ++turn) __nanosleep(1000);
+}
+
+__global__ void invert(unsigned char* data, std::size_t bytes) {
+  const std::size_t threads = std::size_t{gridDim.x} * blockDim.x;
+  for (std::size_t at = (blockIdx.x * blockDim.x) + threadIdx.x; at < bytes; at += threads) {
+    data[at] = ~data[at];
+  }
+}
+
+template <std::size_t Index>
+__global__ void unused() {}
+
+template <std::size_t... Index>
+auto unused_kernels(std::index_sequence<Index...> /*indices*/) {
+  return std::array{unused<Index>...};
+}
+
+}  // namespace
+
+void launch_spin(std::chrono::microseconds time, cudaStream_t stream) {
+  spin<<<1, 1, 0, stream>>>(std::chrono::nanoseconds(time).count());
+}
+
+void launch_invert(void* data, std::size_t bytes, cudaStream_t stream) {
+  invert<<<1024, 256, 0, stream>>>(static_cast<unsigned char*>(data), bytes);
+}
+
+void launch_unused_kernel(std::size_t index, cudaStream_t stream) {
+  static const auto kernels = unused_kernels(std::make_index_sequence<48>{});
+  kernels[index % kernels.size()]<<<1, 1, 0, stream>>>();
+}

@@ -1,0 +1,26 @@
+#include <cuda_runtime_api.h>
+#include <gtest/gtest.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+// NOLINTBEGIN(concurrency-mt-unsafe): no other thread exists yet
+int main(int argc, char** argv) {
+  // Tests of the process's life run in a fresh copy of this program, not in a fork of it.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  GTEST_FLAG_SET(random_seed, 2026);
+  testing::InitGoogleTest(&argc, argv);
+
+  const char* device = std::getenv("HEADRACE_DEVICE");
+  int gpus = 0;
+  if (device != nullptr && std::string_view(device) == "emulated") {
+    setenv("HEADRACE_THREADS", "4", 0);  // Enough to race, however few cores there are.
+  } else if (const cudaError_t status = cudaGetDeviceCount(&gpus); status != cudaSuccess) {
+    std::printf("SKIPPED: these tests need a GPU (%s). HEADRACE_DEVICE=emulated needs none.\n",
+                cudaGetErrorString(status));
+    return 77;
+  }
+  return RUN_ALL_TESTS();
+}
+// NOLINTEND(concurrency-mt-unsafe)

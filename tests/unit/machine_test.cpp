@@ -1,0 +1,111 @@
+/// Reading limits and topology, from made-up machines.
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <string>
+
+#include "host/cpu_budget.hpp"
+#include "host/topology.hpp"
+#include "support/bytes.hpp"
+
+namespace {
+
+using namespace hr::detail;
+using text_map = std::map<std::string, std::string>;
+
+class Machine : public testing::Test {
+ protected:
+  system_files with(const text_map& files) {
+    std::filesystem::remove_all(root_);
+    for (const auto& [name, text] : files) {
+      const std::filesystem::path path = root_ + name;
+      std::filesystem::create_directories(path.parent_path());
+      std::ofstream(path) << text << '\n';
+    }
+    return {root_};
+  }
+  void TearDown() override { std::filesystem::remove_all(root_); }
+
+ private:
+  std::string root_ = testing::TempDir() + "headrace-machine-" + std::to_string(getpid());
+};
+
+TEST_F(Machine, Cgroup2TakesTheTightestAncestor) {
+  const cgroup_limits limits =
+      read_cgroup_limits(with({{"/proc/self/cgroup", "0::/job/step:1"},
+                               {"/sys/fs/cgroup/cpu.max", "max 100000"},
+                               {"/sys/fs/cgroup/job/cpu.max", "350000 100000"},
+                               {"/sys/fs/cgroup/job/step:1/cpu.max", "800000 100000"},
+                               {"/sys/fs/cgroup/job/step:1/cpuset.cpus.effective", "0-3,8"}}));
+  EXPECT_EQ(limits.quota, 3);
+  EXPECT_EQ(limits.cpuset, 5);
+}
+
+TEST_F(Machine, Cgroup1InAContainerThatHidesItsPath) {
+  const cgroup_limits limits = read_cgroup_limits(
+      with({{"/proc/self/cgroup", "5:memory:/docker/a\n4:cpu,cpuacct:/docker/a\n3:cpuset:/docker/a"},
+            {"/sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000"},
+            {"/sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000"},
+            {"/sys/fs/cgroup/cpuset/cpuset.effective_cpus", "2-3"}}));
+  EXPECT_EQ(limits.quota, 1);
+  EXPECT_EQ(limits.cpuset, 2);
+}
+
+TEST_F(Machine, MissingOrMalformedCgroupFilesLimitNothing) {
+  EXPECT_EQ(read_cgroup_limits(with({})).quota, std::nullopt);
+  const cgroup_limits limits = read_cgroup_limits(with({{"/proc/self/cgroup", "junk\n1:cpu:/\n0::/"},
+                                                        {"/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1"},
+                                                        {"/sys/fs/cgroup/cpu.max", "5 0"},
+                                                        {"/sys/fs/cgroup/cpuset.cpus.effective", "0-"}}));
+  EXPECT_EQ(limits.quota, std::nullopt);
+  EXPECT_EQ(limits.cpuset, std::nullopt);
+}
+
+TEST_F(Machine, GpuGivesItsNodeAndItsLink) {
+  const system_files files = with({{"/sys/bus/pci/devices/real/numa_node", "1"},
+                                   {"/sys/bus/pci/devices/real/max_link_speed", "16.0 GT/s PCIe"},
+                                   {"/sys/bus/pci/devices/real/max_link_width", "16"},
+                                   {"/sys/bus/pci/devices/virtual/numa_node", "-1"},
+                                   {"/sys/bus/pci/devices/virtual/max_link_speed", "2.5 GT/s PCIe"},
+                                   {"/sys/bus/pci/devices/virtual/max_link_width", "1"},
+                                   {"/sys/devices/system/node/node1/cpulist", "4-7,12-15"}});
+  EXPECT_EQ(numa_node_of(files, "real"), 1);
+  EXPECT_EQ(link_gigabytes_per_second(files, "real"), 32);
+  EXPECT_EQ(numa_node_of(files, "virtual"), std::nullopt);
+  EXPECT_EQ(link_gigabytes_per_second(files, "virtual"), std::nullopt);
+  EXPECT_EQ(cpus_near(files, 1, {0, 5, 8, 12}), (std::vector{5, 12}));
+  EXPECT_EQ(cpus_near(files, 1, {0, 1}), (std::vector{0, 1}));
+}
+
+TEST(CpuBudget, IsThisRanksShareOfTheTightestLimit) {
+  EXPECT_EQ(cpu_budget({.affinity = 6, .online = 64}), 6);
+  EXPECT_EQ(cpu_budget({.affinity = 64, .online = 64, .cgroup = {.quota = 4, .cpuset = 64}}), 4);
+  // Ranks that share a mask divide it; ranks that were given their own keep it.
+  EXPECT_EQ(cpu_budget({.affinity = 16, .online = 64, .ranks = {4, true}}), 4);
+  EXPECT_EQ(cpu_budget({.affinity = 16, .online = 64, .ranks = {4, false}}), 16);
+  EXPECT_EQ(cpu_budget({.affinity = 64, .online = 64, .ranks = {8, false}}), 8);
+  EXPECT_EQ(cpu_budget({.affinity = 2, .online = 2, .ranks = {8, true}}), 1);
+}
+
+// NOLINTBEGIN(concurrency-mt-unsafe): no other thread reads the environment meanwhile
+int ranks_under(const text_map& variables) {
+  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+  const int count = read_local_ranks().count;
+  for (const auto& [name, value] : variables) unsetenv(name.c_str());
+  return count;
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
+TEST(LocalRanks, ComeFromTheInnermostLauncher) {
+  EXPECT_EQ(ranks_under({{"LOCAL_WORLD_SIZE", "8"}, {"SLURM_STEP_TASKS_PER_NODE", "1"}}), 8);
+  EXPECT_EQ(ranks_under({{"OMPI_COMM_WORLD_LOCAL_SIZE", "4"}}), 4);
+  EXPECT_EQ(ranks_under({{"MPI_LOCALNRANKS", "2"}}), 2);
+  EXPECT_EQ(ranks_under({{"SLURM_STEP_TASKS_PER_NODE", "4(x2),3"}, {"SLURM_NODEID", "1"}}), 4);
+  EXPECT_EQ(ranks_under({{"SLURM_STEP_TASKS_PER_NODE", "4(x2),3"}, {"SLURM_NODEID", "2"}}), 3);
+  EXPECT_EQ(ranks_under({{"LOCAL_WORLD_SIZE", "0"}, {"SLURM_STEP_TASKS_PER_NODE", "(x"}}), 1);
+}
+
+}  // namespace

@@ -1,0 +1,98 @@
+#include <numeric>
+
+#include "plan/staging_plan.hpp"
+#include "support/bytes.hpp"
+
+namespace {
+
+using namespace hr::detail;
+
+constexpr auto idle = [] { return true; };
+constexpr auto busy = [] { return false; };
+constexpr auto upload = direction::upload;
+constexpr auto download = direction::download;
+
+TEST(Route, SmallCopiesGoToTheDriverUnlessTheyWouldHoldItUp) {
+  EXPECT_FALSE(stages_blocking({.way = upload, .bytes = 64 * KiB}, busy));
+  EXPECT_TRUE(stages_blocking({.way = upload, .bytes = (64 * KiB) + 1}, idle));
+  EXPECT_FALSE(stages_blocking({.way = download, .bytes = 4 * KiB}, idle));
+  EXPECT_TRUE(stages_blocking({.way = download, .bytes = 4 * KiB}, busy));
+}
+
+TEST(Route, BlockingCopiesAreStagedOnlyWhereThatIsFaster) {
+  EXPECT_TRUE(stages_blocking({.way = download, .bytes = GiB, .threads = 2}, idle));
+  EXPECT_FALSE(stages_blocking({.way = download, .bytes = GiB, .threads = 1}, idle));
+  EXPECT_FALSE(stages_blocking({.bytes = GiB, .driver_is_fast = true}, idle));
+  EXPECT_FALSE(stages_blocking({.bytes = GiB, .has_lanes = false}, idle));
+}
+
+TEST(Route, AsynchronousCopiesAreStagedWhereOrderNeedsIt) {
+  EXPECT_TRUE(stages_async({.bytes = 1}, busy));
+  EXPECT_FALSE(stages_async({.bytes = 1}, idle));
+  EXPECT_TRUE(stages_async({.bytes = GiB, .driver_is_fast = true}, idle));
+  EXPECT_FALSE(stages_async({.bytes = GiB, .stream_flags = false}, busy));
+}
+
+TEST(Lanes, UseTheBudgetAndNeverExceedIt) {
+  for (std::size_t budget = 0; budget <= 2 * GiB; budget += (3 * MiB) + 12345) {
+    const auto sizes = lane_sizes(budget);
+    const std::size_t total = std::accumulate(sizes.begin(), sizes.end(), std::size_t{0});
+    EXPECT_LE(total, budget);
+    EXPECT_LT(budget - total, smallest_lane_bytes);
+  }
+  EXPECT_EQ(lane_sizes(128 * MiB).size(), 12);
+  EXPECT_EQ(lane_sizes(128 * MiB)[1], 32 * MiB);
+}
+
+TEST(Chunks, CoverAnyCopyWithoutWrappingOrCrowdingTheRing) {
+  auto random = make_random();
+  machine_model machine{.threads = 8, .link_gigabytes_per_second = 64};
+  for (int trial = 0; trial < 2000; ++trial) {
+    const std::size_t ring = (std::size_t{8} << (random() % 5)) - 1;
+    const std::size_t total = 1 + (random() % (std::size_t{4096} >> (random() % 12)));
+    const std::size_t start = random() % ring;
+    const staging_plan plan = plan_staging(
+        {.way = trial % 2 == 0 ? upload : download, .bytes = total * slot_bytes}, machine);
+    ASSERT_EQ(slot_bytes % plan.piece_bytes, 0);
+    for (std::size_t done = 0; done < total;) {
+      const std::size_t index = (start + done) % ring;
+      const std::size_t slots =
+          next_chunk(plan.ramp, {.done = done, .total = total, .ring_index = index, .ring_slots = ring});
+      ASSERT_GE(slots, 1);
+      ASSERT_LE(slots, ring / 2);
+      ASSERT_LE(index + slots, ring);
+      done += slots;
+      ASSERT_LE(done, total);
+    }
+  }
+}
+
+TEST(Crew, IsAsLargeAsTheLinkNeedsAtTheMeasuredPace) {
+  machine_model machine{.threads = 32, .link_gigabytes_per_second = 64};
+  const auto crew = [&](std::size_t size, bool untouched = false) {
+    return plan_staging({.way = download, .bytes = size, .untouched = untouched}, machine).threads;
+  };
+  EXPECT_EQ(crew(GiB), 16);
+  for (int n = 0; n < 200; ++n) machine.download.note(8500, std::chrono::microseconds(1));
+  EXPECT_EQ(crew(GiB), 8);
+  for (int n = 0; n < 200; ++n) machine.download.note(MiB, std::chrono::nanoseconds(0));
+  EXPECT_EQ(crew(GiB), 7);
+  machine.link_gigabytes_per_second = 16;
+  EXPECT_EQ(crew(GiB), 2);
+  EXPECT_EQ(crew(GiB, true), 32);
+  EXPECT_EQ(crew(100), 1);
+}
+
+TEST(Stores, GoToTheSharedCacheOnlyForLongUploadsWithThreadsToSpare) {
+  machine_model machine{.threads = 16, .link_gigabytes_per_second = 64, .stores_to_shared_cache = true};
+  const auto target = [&](direction way, std::size_t size) {
+    return plan_staging({.way = way, .bytes = size}, machine).target;
+  };
+  EXPECT_EQ(target(upload, GiB), store_to::shared_cache);
+  EXPECT_EQ(target(upload, MiB), store_to::memory);
+  EXPECT_EQ(target(download, GiB), store_to::memory);
+  machine.threads = 8;
+  EXPECT_EQ(target(upload, GiB), store_to::memory);
+}
+
+}  // namespace

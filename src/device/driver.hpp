@@ -41,6 +41,12 @@ struct context {
   bool primary = true;  ///< The context that the CUDA runtime and the frameworks share.
 };
 
+/// What a driver needs to put a thread back as it found it. The values are its own business.
+struct thread_state {
+  int context = 0;
+  int capture_mode = 0;
+};
+
 /// Every function may be called from any thread, and reports failure by throwing `error`. Any of
 /// them may block until all streams are idle, because another thread is freeing memory.
 class driver {
@@ -57,10 +63,10 @@ class driver {
   virtual context primary_context(int gpu) = 0;
   virtual bool alive(const context& owner) noexcept = 0;
 
-  /// Makes a context current, and exempts this thread from other threads' graph captures. Returns
-  /// what `leave` needs. All the functions below need an entered context.
-  virtual int enter(const context& where) = 0;
-  virtual void leave(int saved) noexcept = 0;
+  /// Makes a context current, and exempts this thread from other threads' graph captures.
+  /// All the functions below need an entered context.
+  virtual thread_state enter(const context& where) = 0;
+  virtual void leave(thread_state saved) noexcept = 0;
 
   virtual void* allocate(std::size_t bytes) = 0;
   virtual void free(void* data) noexcept = 0;

@@ -17,7 +17,7 @@ class context_scope {
   ~context_scope() { the_driver().leave(saved_); }
 
  private:
-  int saved_;
+  thread_state saved_;
 };
 
 struct release_handle {

@@ -4,6 +4,8 @@
 
 #include <csignal>
 #include <exception>
+#include <latch>
+#include <memory>
 
 #include "host/topology.hpp"
 
@@ -14,6 +16,8 @@ std::vector<std::jthread> start_threads(int count, const std::vector<int>& cpus,
   std::vector<std::jthread> threads;
   threads.reserve(static_cast<std::size_t>(count));
 
+  const auto all_started = std::make_shared<std::latch>(1);
+
   // A thread inherits its mask. Faults stay unblocked, or the program's handlers would not run.
   sigset_t blocked;
   sigset_t before;
@@ -23,9 +27,10 @@ std::vector<std::jthread> start_threads(int count, const std::vector<int>& cpus,
 
   for (int index = 0; index < count; ++index) {
     try {
-      threads.emplace_back([cpus, body, index] {
+      threads.emplace_back([cpus, body, index, all_started] {
         pthread_setname_np(pthread_self(), "headrace");
         bind_this_thread(cpus);
+        all_started->wait();
         body(index);
       });
     } catch (const std::exception&) {
@@ -33,6 +38,7 @@ std::vector<std::jthread> start_threads(int count, const std::vector<int>& cpus,
     }
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  all_started->count_down();
   return threads;
 }
 

@@ -14,9 +14,6 @@
 namespace headrace::detail {
 namespace {
 
-// Outlasts the DMA of one chunk, and the gap between two copies made back to back.
-constexpr backoff::duration worker_spin = std::chrono::microseconds(250);
-
 constexpr std::uint32_t lowest_bit(std::uint32_t bits) {
   return bits & (~bits + 1);
 }
@@ -98,7 +95,7 @@ void worker_pool::serve(int index) noexcept {
     const round made = make_round(self, visiting);
     if (made.worked) {
       idle.reset();
-    } else if (const auto nap = idle.pause(made.watching ? backoff::watchful_spin : worker_spin)) {
+    } else if (const auto nap = idle.pause(made.watching ? backoff::watchful_spin : spin_time)) {
       if (sleep(self, *nap)) idle.reset();
     }
   }

@@ -28,6 +28,8 @@ class task {
 class worker_pool {
  public:
   static constexpr int most_workers = 32;
+  /// How long an idle worker stays awake. It outlasts the DMA of one chunk.
+  static constexpr backoff::duration spin_time = std::chrono::microseconds(250);
 
   /// At most `most_tasks` may be posted at a time.
   worker_pool(int workers, const std::vector<int>& cpus, std::size_t most_tasks);

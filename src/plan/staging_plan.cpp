@@ -43,6 +43,9 @@ int choose_threads(const staging_facts& copy, const machine_model& machine, cons
 
 staging_plan plan_staging(const staging_facts& copy, machine_model& machine) {
   const bool upload = copy.way == direction::upload;
+  const chunk_ramp& ramp = upload ? upload_ramp : download_ramp;
+  if (copy.alone) return {.way = copy.way, .ramp = ramp};
+
   const store_to target = choose_target(copy, machine);
   pace& meter = meter_for(copy.way, target, machine);
   // Small pieces let all the threads work on the first chunk; large ones cost fewer claims.
@@ -52,7 +55,7 @@ staging_plan plan_staging(const staging_facts& copy, machine_model& machine) {
           .target = target,
           .threads = choose_threads(copy, machine, meter),
           .piece_bytes = piece_bytes,
-          .ramp = upload ? upload_ramp : download_ramp,
+          .ramp = ramp,
           .meter = copy.untouched ? nullptr : &meter};
 }
 

@@ -18,6 +18,9 @@ inline constexpr std::size_t smallest_lane_bytes = 2 * MiB;
 // still holds runs at less than half speed.
 inline constexpr std::size_t largest_lane_bytes = 32 * MiB;
 
+/// A shorter copy is over before a sleeping worker arrives, and waking it costs the caller dearly.
+inline constexpr std::size_t worth_waking_bytes = 1 * MiB;
+
 /// Every DMA idles the link for some 4 us, so chunks want to be large; but nothing overlaps the first
 /// and the last, so those want to be small.
 ///
@@ -55,6 +58,7 @@ struct staging_facts {
   direction way = direction::upload;
   std::size_t bytes = 0;
   bool untouched = false;  ///< The host side has yet to be faulted in.
+  bool alone = false;      ///< The workers should be left asleep.
 };
 
 staging_plan plan_staging(const staging_facts& copy, machine_model& machine);

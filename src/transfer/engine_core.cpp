@@ -9,7 +9,7 @@
 namespace headrace::detail {
 
 /// Looks at and waits for the work that was on a stream before a copy, asking the driver no more
-/// than it must: synchronizing with an idle stream takes four times as long as a query.
+/// than it must.
 class engine_core::stream_waiter {
  public:
   explicit stream_waiter(stream_handle stream) : stream_(stream) {}
@@ -141,8 +141,8 @@ void engine_core::copy_by_driver(const copy_request& request, direction way, ext
   driver& device = the_driver();
   if (uses_driver_staging(way, part.size)) stream.await_earlier_work();
 
-  // A pageable source is the only memory that the driver promises to be done with when it returns.
-  bool must_wait = way == direction::download || facts_of(request, way).driver_is_fast;
+  // The driver is done with pageable memory when it returns, unless the GPU reaches it in place.
+  bool must_wait = facts_of(request, way).driver_is_fast;
   try {
     for (std::size_t offset = part.offset; offset < part.end();) {
       const std::byte* host = request.host() + offset;
@@ -156,11 +156,11 @@ void engine_core::copy_by_driver(const copy_request& request, direction way, ext
       device.copy(request.dst + offset, request.src + offset, size, request.stream);
       offset += size;
     }
-    if (must_wait) stream_waiter(request.stream).await_earlier_work();
   } catch (...) {
     if (must_wait) device.synchronize(request.stream);
     throw;
   }
+  if (must_wait) device.synchronize(request.stream);
 }
 
 std::shared_ptr<host_job> engine_core::copy_by_lane(lane& staging, const copy_request& request,
@@ -169,14 +169,18 @@ std::shared_ptr<host_job> engine_core::copy_by_lane(lane& staging, const copy_re
   const std::size_t bytes = request.bytes - offset;
   const std::span dst(request.dst + offset, bytes);
   const bool untouched = way == direction::download && looks_untouched(dst.data(), bytes);
+  // Brief copies wake the workers only when they come so close together as to keep them awake.
+  const bool brief = completion == nullptr && bytes < worth_waking_bytes;
+  const bool alone = brief && clock::now() - last_brief_copy_.load() > worker_pool::spin_time / 2;
   const staging_plan plan =
-      plan_staging({.way = way, .bytes = bytes, .untouched = untouched}, machine_);
+      plan_staging({.way = way, .bytes = bytes, .untouched = untouched, .alone = alone}, machine_);
   auto load = std::make_unique<const contiguous>(plan, dst, request.src + offset, untouched);
   auto job = stage(staging, std::move(load), plan,
                    {.stream = request.stream,
                     .stream_flags = settings_.facts.stream_flags,
                     .completion = completion});
   staged_bytes_ += bytes;
+  if (brief) last_brief_copy_ = clock::now();
   return job;
 }
 

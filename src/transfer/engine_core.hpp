@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 
@@ -28,6 +29,7 @@ class engine_core : public std::enable_shared_from_this<engine_core> {
   [[nodiscard]] engine_stats stats() const noexcept;
 
  private:
+  using clock = std::chrono::steady_clock;
   class stream_waiter;
 
   explicit engine_core(engine_settings settings);
@@ -41,6 +43,7 @@ class engine_core : public std::enable_shared_from_this<engine_core> {
   engine_settings settings_;
   machine_model machine_;
   lane_pool lanes_;
+  std::atomic<clock::time_point> last_brief_copy_{clock::time_point{}};
   std::atomic<std::uint64_t> copies_{0};
   std::atomic<std::uint64_t> staged_bytes_{0};
   std::atomic<std::uint64_t> direct_bytes_{0};

@@ -57,7 +57,7 @@ bool host_job::move_piece() noexcept {
   } else {
     load_->move_on_host(*piece, staged);
   }
-  moved_[slot % ring_.slots] += piece->size;
+  moved_[slot % ring_.slots] += static_cast<std::uint32_t>(piece->size);
   if (slot_complete(slot)) advance_cursor();
   return true;
 }
@@ -79,7 +79,8 @@ bool host_job::may_move(std::size_t offset, bool skip) const noexcept {
 bool host_job::slot_complete(std::uint64_t slot) const noexcept {
   const std::size_t nth = slot - range_.begin;
   const std::size_t earlier_laps = nth / ring_.slots * slot_bytes;
-  return moved_[slot % ring_.slots] >= earlier_laps + std::min(slot_bytes, bytes_ - (nth * slot_bytes));
+  const std::size_t full = earlier_laps + std::min(slot_bytes, bytes_ - (nth * slot_bytes));
+  return static_cast<std::int32_t>(moved_[slot % ring_.slots] - full) >= 0;
 }
 
 /// Slots complete in any order, and the cursor passes only a gapless run of them. Each thread counts

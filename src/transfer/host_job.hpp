@@ -54,9 +54,14 @@ class host_job final : public task {
   std::atomic<bool> skipped_{false};
   std::atomic<bool> exhausted_{false};  // Keeps idle threads from counting on and on.
   prefaulter faults_;
-  alignas(64) std::atomic<std::size_t> next_offset_{0};
-  /// Bytes moved through each place in the ring, summed over the laps.
-  alignas(64) std::array<std::atomic<std::size_t>, ring::most_slots> moved_{};
+
+  // Padding, not alignment, gives the busy counters cache lines of their own: an over-aligned object
+  // would miss the allocator's fast path.
+  [[maybe_unused]] std::array<std::byte, 56> gap_before_{};
+  std::atomic<std::size_t> next_offset_{0};
+  [[maybe_unused]] std::array<std::byte, 56> gap_after_{};
+  /// Bytes moved through each place in the ring, summed over the laps. The sums may wrap.
+  std::array<std::atomic<std::uint32_t>, ring::most_slots> moved_{};
 };
 
 }  // namespace headrace::detail

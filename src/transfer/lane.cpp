@@ -30,7 +30,7 @@ void lane::prepare(const context& where, const placement& place, worker_pool& wo
   for (backoff wait; ring_.host.value() < end_;) {
     if (const auto nap = wait.pause()) std::this_thread::sleep_for(*nap);
   }
-  ring_.device.value() = end_;
+  catch_up();
   const std::scoped_lock lock(mutex_);
   workers_ = &workers;
   broken_ = false;
@@ -50,6 +50,14 @@ std::shared_ptr<host_job> lane::start(std::unique_ptr<const payload> load, const
   end_ = range.end;
   promote();
   return job;
+}
+
+bool lane::confirm_idle() {
+  if (!seems_idle()) return false;
+  if (reported_ == end_) return true;
+  if (!the_driver().reached(last_use_.get())) return false;
+  catch_up();
+  return true;
 }
 
 void lane::break_off() noexcept {

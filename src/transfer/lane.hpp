@@ -36,14 +36,25 @@ class lane {
   void break_off() noexcept;
   [[nodiscard]] bool broken() const noexcept { return broken_; }
 
+  /// The last value that the stream was told to write to the device cursor. A short blocking upload
+  /// leaves it behind the end of its slots, and records `last_use` instead, which costs far less.
+  [[nodiscard]] std::uint64_t reported() const noexcept { return reported_; }
+  void note_report(std::uint64_t slot) noexcept { reported_ = slot; }
+  /// Moves the device cursor to the end, when the stream is known to be past every copy.
+  void catch_up() noexcept { ring_.device.value() = reported_ = end_; }
+
   /// Whether both sides are done with every copy, so that another stream may use the lane.
-  [[nodiscard]] bool idle() const noexcept {
-    return ring_.host.value() >= end_ && ring_.device.value() >= end_;
+  [[nodiscard]] bool idle() const noexcept { return reported_ == end_ && seems_idle(); }
+  /// The same, but for uploads that were not reported.
+  [[nodiscard]] bool seems_idle() const noexcept {
+    return ring_.host.value() >= end_ && ring_.device.value() >= reported_;
   }
+  /// `idle`, after asking the driver about those. Needs the context entered.
+  bool confirm_idle();
 
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
   [[nodiscard]] const ring& memory() const noexcept { return ring_; }
-  /// Record it behind a copy that nobody will wait for. The lane does so before it unpins the ring.
+  /// An event to record behind a copy that nobody will wait for.
   [[nodiscard]] void* last_use() const noexcept { return last_use_.get(); }
 
  private:
@@ -56,6 +67,7 @@ class lane {
   owned_handle last_use_;
   ring ring_{};
   std::uint64_t end_ = 0;
+  std::uint64_t reported_ = 0;
   worker_pool* workers_ = nullptr;
   std::atomic<bool> broken_{false};
 

@@ -18,53 +18,59 @@ lane_pool::lane_pool(std::size_t budget_bytes, int workers, placement place)
 }
 
 lane_pool::lease lane_pool::acquire(const request& wanted) {
-  // After a refused pin, an urgent caller goes on to the narrower lanes.
-  while (entry* chosen = choose(wanted)) {
-    lease held(&chosen->staging, {.pool = this, .leased = chosen});
-    if (held->prepared_for(wanted.where) || prepare(*chosen, wanted.where)) {
-      if (wanted.urgent && workers_->size() == 0) break;  // NOLINT(*-unchecked-optional-access)
-      return held;
+  std::size_t first_free = 0;
+  while (const auto index = choose(wanted, first_free)) {
+    entry& chosen = entries_[*index];
+    lease held(&chosen.staging, {.pool = this, .leased = &chosen});
+    if (!held->prepared_for(wanted.where)) {
+      if (!prepare(chosen, wanted.where)) {
+        if (wanted.urgent) continue;  // A narrower lane may be allowed.
+        break;
+      }
+    } else if (chosen.stream_id != wanted.stream_id && !held->confirm_idle()) {
+      first_free = *index + 1;
+      continue;
+    } else if (wanted.bytes > held->bytes() && !held->idle() && held->confirm_idle()) {
+      continue;  // The stream was not tied to this lane after all, and a wider one may be free.
     }
-    if (!wanted.urgent) break;
+    if (wanted.urgent && workers_->size() == 0) break;  // NOLINT(*-unchecked-optional-access)
+    chosen.stream_id = wanted.stream_id;
+    return held;
   }
   return {nullptr, {}};
 }
 
-lane_pool::entry* lane_pool::choose(const request& wanted) noexcept {
+std::optional<std::size_t> lane_pool::choose(const request& wanted, std::size_t first_free) noexcept {
   const std::scoped_lock lock(mutex_);
-  entry* own = nullptr;
-  entry* idle = nullptr;
-  entry* unused = nullptr;
-  for (entry& candidate : entries_) {
+  std::optional<std::size_t> chosen;
+  std::optional<std::size_t> unused;
+  for (std::size_t index = 0; index < ever_leased_; ++index) {
+    const entry& candidate = entries_[index];
     const lane& staging = candidate.staging;
     if (candidate.leased) continue;
     if (!staging.prepared_for(wanted.where)) {
-      if (unused == nullptr && std::chrono::steady_clock::now() >= candidate.refused_until) {
-        unused = &candidate;
-      }
+      if (!unused && std::chrono::steady_clock::now() >= candidate.refused_until) unused = index;
     } else if (staging.broken()) {
       continue;
-    } else if (staging.idle()) {
-      if (idle == nullptr) idle = &candidate;
-    } else if (own == nullptr && candidate.stream_id == wanted.stream_id) {
-      own = &candidate;
+    } else if (candidate.stream_id == wanted.stream_id && !staging.idle()) {
+      chosen = index;  // A stream queues behind its own copies, so it holds one lane at most.
+      break;
+    } else if (!chosen && index >= first_free && staging.seems_idle()) {
+      chosen = index;
     }
   }
 
-  // A stream queues behind its own copies, so however far it falls behind, it holds one lane.
-  entry* chosen = own != nullptr ? own : idle;
-  if (chosen == nullptr && unused != nullptr) {
+  if (!unused && ever_leased_ < entries_.size()) unused = ever_leased_;
+  if (!chosen && unused) {
     // Adding a lane takes about as long as the driver needs to copy a lane's worth of bytes.
     missed_bytes_ += std::max(wanted.bytes, small_copy_bytes);
-    if (wanted.urgent || missed_bytes_ >= unused->staging.bytes()) {
+    if (wanted.urgent || missed_bytes_ >= entries_[*unused].staging.bytes()) {
       chosen = unused;
       missed_bytes_ = 0;
+      ever_leased_ = std::max(ever_leased_, *unused + 1);
     }
   }
-  if (chosen != nullptr) {
-    chosen->leased = true;
-    chosen->stream_id = wanted.stream_id;
-  }
+  if (chosen) entries_[*chosen].leased = true;
   return chosen;
 }
 

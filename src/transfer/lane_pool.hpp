@@ -52,7 +52,8 @@ class lane_pool {
     std::chrono::steady_clock::time_point refused_until{};
   };
 
-  entry* choose(const request& wanted) noexcept;
+  /// Lanes before `first_free` are known to be busy with other streams.
+  std::optional<std::size_t> choose(const request& wanted, std::size_t first_free) noexcept;
   bool prepare(entry& chosen, const context& where);
 
   placement place_;
@@ -61,6 +62,7 @@ class lane_pool {
 
   spin_mutex mutex_;
   std::deque<entry> entries_;
+  std::size_t ever_leased_ = 0;   // No lane from here on has been touched.
   std::size_t missed_bytes_ = 0;  // Of the copies that found no lane since the last one was added.
 
   std::mutex starting_;

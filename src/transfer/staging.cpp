@@ -8,15 +8,24 @@
 namespace headrace::detail {
 namespace {
 
+/// A flag write idles the link for 2 us, so an upload reports only every eighth of a lap, and not at
+/// all in its last lap, whose slots it will not fill again. An asynchronous one always reports its
+/// end, since the lane's event is not recorded behind it.
+bool upload_reports(std::uint64_t slot, std::uint64_t reported, slot_range range, std::size_t lap) {
+  const bool due = slot - reported >= lap / 8;
+  return slot == range.end ? due || range.gated() : due && reported + lap < range.end;
+}
+
 /// Queues the GPU's half of a job, chunk by chunk.
 ///
 /// The deadlock rule: a stream may wait only for CPU work and for GPU work that is queued already,
 /// because any later call may block until that very wait ends. It holds after each call below, since
 /// the workers have the job before the first, and a chunk waits only for slots that the chunks before
 /// it have released. A blocking copy queues no waits at all.
-void queue_chunks(host_job& job, const ring& memory, const staging_order& order,
+void queue_chunks(lane& staging, host_job& job, const staging_order& order,
                   const std::function<void()>& probe) {
   driver& device = the_driver();
+  const ring& memory = staging.memory();
   const slot_range range = job.range();
   const bool upload = job.plan().way == direction::upload;
 
@@ -27,9 +36,8 @@ void queue_chunks(host_job& job, const ring& memory, const staging_order& order,
       help_until(job, slot, probe);
     }
   };
-  std::uint64_t told = range.begin;
   const auto tell_host = [&](std::uint64_t slot) {
-    told = slot;
+    staging.note_report(slot);
     if (order.stream_flags) {
       device.write_flag(memory.device.on_device, slot, order.stream);
     } else {
@@ -52,10 +60,7 @@ void queue_chunks(host_job& job, const ring& memory, const staging_order& order,
     const std::size_t offset = (first - range.begin) * slot_bytes;
     const std::size_t size = std::min((end - first) * slot_bytes, job.load().bytes() - offset);
     job.load().move_on_device({.offset = offset, .size = size}, memory.slot(first), order.stream);
-    // A flag write idles the link for 2 us, so an upload reports only now and then, and only on
-    // slots that it will fill again.
-    const bool worth_telling = end - told >= memory.slots / 8 && told + memory.slots < range.end;
-    if (!upload || worth_telling || end == range.end) tell_host(end);
+    if (!upload || upload_reports(end, staging.reported(), range, memory.slots)) tell_host(end);
     first = end;
   }
   if (!upload) await_host(range.end);
@@ -72,14 +77,14 @@ std::shared_ptr<host_job> stage(lane& staging, std::unique_ptr<const payload> lo
 
   auto job = staging.start(std::move(load), plan, async);
   try {
-    queue_chunks(*job, staging.memory(), order, probe);
+    queue_chunks(staging, *job, order, probe);
     if (job->skipped_pieces()) fail(errc::device_failure, "an earlier copy on this stream failed");
     if (async || plan.way == direction::upload) {
       device.record(async ? order.completion : staging.last_use(), order.stream);
     }
   } catch (...) {
     // The write that would have moved the device cursor to the end may not have been queued.
-    if (wind_down(staging, *job, probe, await_stream)) staging.memory().device.value() = job->range().end;
+    if (wind_down(staging, *job, probe, await_stream)) staging.catch_up();
     throw;
   }
   return job;

@@ -153,6 +153,39 @@ TEST(Stalled, StreamQueuesAnyNumberOfCopiesOnOneLane) {
   EXPECT_TRUE(received.holds(sent));
 }
 
+TEST(Stalled, ShortUploadKeepsItsLaneUntilItHasRun) {
+  hr::engine engine({.pinned_budget_bytes = 16 * MiB});
+  const hr::stream stalled;
+  const hr::stream other;
+  const bytes late_sent = random_bytes(slot);
+  const bytes sent = random_bytes(9 * MiB);
+  guarded_device late(slot);
+  guarded_device device(sent.size());
+  stall held(stalled);
+  engine.copy(late.data(), late_sent.data(), slot, stalled);
+  engine.copy(device.data(), sent.data(), sent.size(), other);
+  other.synchronize();
+  EXPECT_EQ(engine.stats().pinned_bytes, 8 * MiB);
+  held.release();
+  stalled.synchronize();
+  EXPECT_TRUE(late.holds(late_sent));
+  EXPECT_TRUE(device.holds(sent));
+}
+
+TEST(Stalled, StreamsThatTakeTurnsShareOneLane) {
+  hr::engine engine;
+  for (int turn = 0; turn < 3; ++turn) {
+    const hr::stream stream;
+    const bytes sent = random_bytes(MiB);
+    guarded_device device(MiB);
+    engine.copy(device.data(), sent.data(), MiB, stream);
+    stream.synchronize();
+    EXPECT_TRUE(device.holds(sent));
+  }
+  EXPECT_EQ(engine.stats().staged_bytes, 3 * MiB);
+  EXPECT_EQ(engine.stats().pinned_bytes, 32 * MiB);
+}
+
 /// By lanes: with two, the other stream gets one; with one, it falls back to the driver.
 TEST(Stalled, StreamStallsOnlyItself) {
   for (const std::size_t lanes : {2UL, 1UL}) {

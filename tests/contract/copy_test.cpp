@@ -117,6 +117,21 @@ TEST(Copy, UploadsThatFitTheRingDoNotWaitForTheStream) {
   EXPECT_TRUE(device.holds(sent));
 }
 
+TEST(Copy, ManyShortUploadsLapTheRingBehindSlowWork) {
+  hr::engine engine({.pinned_budget_bytes = 24 * MiB});
+  const hr::stream stream;
+  const bytes sent = random_bytes(30 * MiB);
+  guarded_device device(sent.size());
+  auto random = make_random();
+  for (std::size_t at = 0, size = 0; at < sent.size(); at += size) {
+    size = std::min(sent.size() - at, 1 + (random() % (3 * slot)));
+    if (random() % 16 == 0) queue_slow_work(stream);
+    engine.copy(device.data() + at, &sent[at], size, stream);
+  }
+  stream.synchronize();
+  EXPECT_TRUE(device.holds(sent));
+}
+
 TEST(Copy, WorksOnTheLegacyStream) {
   hr::engine engine(small_rings());
   EXPECT_EQ(hr::stream_ref().get(), reinterpret_cast<CUstream_st*>(1));
@@ -218,7 +233,7 @@ TEST(Copy, ServesManyThreadsOnSharedAndOwnStreams) {
 /// Random copies of every kind on one stream must leave what the same memcpy calls would.
 TEST(Copy, AgreesWithMemcpyOnARandomProgram) {
   constexpr std::size_t size = 5 * MiB;
-  hr::engine engine(small_rings());
+  hr::engine engine({.pinned_budget_bytes = 12 * MiB});
   const hr::stream stream;
   auto random = make_random();
   const bytes constant = random_bytes(size);

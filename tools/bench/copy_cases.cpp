@@ -16,8 +16,8 @@ namespace hr = headrace;
 
 /// Small copies run back to back in bursts, and get more rounds since they are noisier.
 schedule schedule_for(const rig& gear, std::size_t bytes) {
-  const std::size_t burst = std::clamp<std::size_t>(gear.arena_bytes / 4 / bytes, 1, 128);
-  return {.rounds = bytes > 256 * MiB ? 7 : 11, .burst = burst};
+  const std::size_t burst = std::clamp<std::size_t>(gear.arena_bytes / 8 / bytes, 1, 128);
+  return {.rounds = bytes > 256 * MiB ? 5 : 11, .burst = burst};
 }
 
 using contest = std::vector<contender> (*)(rig&, workload, const mover&);
@@ -102,7 +102,7 @@ measurement duplex(rig& gear, std::size_t bytes) {
                  from_one_thread),
        both_ways(cuda_up, cuda_down, from_one_thread),
        both_ways(cuda_up, cuda_down, from_two_threads)},
-      {.rounds = 7});
+      {.rounds = 5});
 }
 
 measurement download_fresh(rig& gear, std::size_t bytes) {
@@ -126,7 +126,7 @@ measurement download_fresh(rig& gear, std::size_t bytes) {
 
 measurement upload_file(rig& gear, std::size_t bytes) {
   const open_file file = make_scratch_file({gear.source.data(), bytes});
-  return gear.compare(file_uploaders(gear, file, 0, bytes), {.rounds = 5});
+  return gear.compare(file_uploaders(gear, file, 0, bytes), {.rounds = 3});
 }
 
 /// Makes the engine if there is none.
@@ -145,11 +145,11 @@ measurement upload_first(rig& gear, std::size_t bytes) {
     engine.reset();
     rest();
   };
-  return gear.compare(contenders, {.rounds = 5});
+  return gear.compare(contenders, {.rounds = 3});
 }
 
 measurement upload_idle(rig& gear, std::size_t bytes) {
-  const schedule turns{.rounds = 9, .burst = 5, .pause = std::chrono::milliseconds(20)};
+  const schedule turns{.rounds = 21, .burst = 2, .pause = std::chrono::milliseconds(20)};
   return gear.compare(uploaders(gear, {.bytes = bytes, .burst = turns.burst}, headrace_upload(gear)),
                       turns);
 }

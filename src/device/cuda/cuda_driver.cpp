@@ -96,18 +96,23 @@ class cuda_driver final : public driver {
     return cu_.CtxGetId(static_cast<CUcontext>(owner.handle), &id) == CUDA_SUCCESS && id == owner.id;
   }
 
-  int enter(const context& where) override {
-    check(cu_.CtxPushCurrent(static_cast<CUcontext>(where.handle)), "entering GPU ", where.gpu);
+  thread_state enter(const context& where) override {
+    CUcontext current = nullptr;
+    check(cu_.CtxGetCurrent(&current), "entering GPU ", where.gpu);
+    const bool push = current != where.handle;
+    if (push) {
+      check(cu_.CtxPushCurrent(static_cast<CUcontext>(where.handle)), "entering GPU ", where.gpu);
+    }
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     cu_.ThreadExchangeStreamCaptureMode(&mode);
-    return mode;
+    return {.context = push ? 1 : 0, .capture_mode = static_cast<int>(mode)};
   }
 
-  void leave(int saved) noexcept override {
-    auto mode = static_cast<CUstreamCaptureMode>(saved);
+  void leave(thread_state saved) noexcept override {
+    auto mode = static_cast<CUstreamCaptureMode>(saved.capture_mode);
     cu_.ThreadExchangeStreamCaptureMode(&mode);
     CUcontext left = nullptr;
-    cu_.CtxPopCurrent(&left);
+    if (saved.context != 0) cu_.CtxPopCurrent(&left);
   }
 
   void* allocate(std::size_t bytes) override {
@@ -233,7 +238,7 @@ class cuda_driver final : public driver {
   /// Tells a primary context from the program's own, without starting one that is not running.
   context identify(CUcontext handle) {
     context found{.handle = handle, .primary = false};
-    const int saved = enter(found);
+    const thread_state saved = enter(found);
     found.gpu = current_gpu().value_or(0);
     leave(saved);
 

@@ -73,8 +73,8 @@ class emulation final : public emulated_driver {
   bool alive(const context& owner) noexcept override {
     return gpu_at(owner.gpu).context_id == owner.id;
   }
-  int enter(const context& where) override { return std::exchange(entered_gpu, where.gpu); }
-  void leave(int saved) noexcept override { entered_gpu = saved; }
+  thread_state enter(const context& where) override { return {.context = std::exchange(entered_gpu, where.gpu)}; }
+  void leave(thread_state saved) noexcept override { entered_gpu = saved.context; }
 
   void* allocate(std::size_t bytes) override {
     begin_call("allocating");

@@ -43,7 +43,17 @@ target_include_directories(headrace INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(headrace INTERFACE cxx_std_20)
 target_link_libraries(headrace PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(headrace PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 # Worker threads run this code until the process ends, so dlclose must not unmap it.
 target_link_options(headrace PRIVATE LINKER:-z,nodelete)
 set_target_properties(headrace PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+# A copy after a pause finds all of this code out of the caches, so the less of it the better.
+if(BUILD_SHARED_LIBS AND NOT HEADRACE_SANITIZE)
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT _whole_program LANGUAGES CXX)
+  set_target_properties(headrace headrace_objects PROPERTIES
+    INTERPROCEDURAL_OPTIMIZATION_RELEASE ${_whole_program})
+  target_compile_options(headrace_objects PRIVATE -fno-semantic-interposition)
+endif()

@@ -19,7 +19,11 @@ add_executable(contract_tests
   contract/per_thread_test.cpp
   contract/process_test.cpp
   contract/resources_test.cpp)
+get_target_property(_whole_program headrace_objects INTERPROCEDURAL_OPTIMIZATION_RELEASE)
 foreach(target unit_tests contract_tests)
+  if(_whole_program)
+    target_link_options(${target} PRIVATE $<$<CONFIG:Release>:-flto=auto>)
+  endif()
   target_link_libraries(${target} PRIVATE test_support headrace_objects)
 endforeach()
 

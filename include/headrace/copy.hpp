@@ -39,8 +39,8 @@ class HEADRACE_API transfer {
 HEADRACE_API void copy(void* dst, const void* src, std::size_t bytes, stream_ref stream = {});
 
 /// Treats any memory as CUDA treats pinned memory: returns early, and accesses both sides in stream
-/// order. Keep both ranges alive, and leave `dst` unread, until the transfer is ready; later work on
-/// `stream` needs no such care.
+/// order. Keep both ranges alive, and leave `dst` unread, until the transfer is ready; later work
+/// on `stream` needs no such care.
 [[nodiscard]] HEADRACE_API transfer copy_async(void* dst, const void* src, std::size_t bytes,
                                                stream_ref stream = {});
 

@@ -9,10 +9,10 @@ namespace headrace {
 
 enum class errc {
   invalid_argument,  ///< A bad argument, option or environment variable. No byte has moved.
-  invalid_state,     ///< Not possible from here: a capturing stream, a forked child, a host function.
-  no_device,         ///< No NVIDIA driver, a driver that is too old, or no GPU.
-  out_of_memory,     ///< Host, pinned or GPU memory was refused.
-  device_failure,    ///< The driver reported an error. The destination's contents are unspecified.
+  invalid_state,   ///< Not possible from here: a capturing stream, a forked child, a host function.
+  no_device,       ///< No NVIDIA driver, a driver that is too old, or no GPU.
+  out_of_memory,   ///< Host, pinned or GPU memory was refused.
+  device_failure,  ///< The driver reported an error. The destination's contents are unspecified.
 };
 
 /// What Headrace throws. The message names the operation, the numbers and the way out.

@@ -12,15 +12,18 @@
 namespace headrace::detail {
 namespace {
 
+constinit std::atomic<bool> watching_fork{false};
 constinit std::atomic<bool> is_child{false};
 constinit std::atomic<pid_t> exiting_thread{0};
 
 }  // namespace
 
 void watch_fork() {
+  if (watching_fork) return;
   // Unlike a function-local static, pthread_once survives a fork in mid-call.
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, [] { is_child = true; }); });
+  watching_fork = true;
 }
 
 bool forked() noexcept {

@@ -14,9 +14,9 @@ void watch_exit();
 void note_exit() noexcept;
 bool exiting() noexcept;
 
-/// Holds back a thread that is about to throw while another one exits. The exit is the likely cause,
-/// and an uncaught exception would replace the exit status by an abort. The pause is bounded, since
-/// a static destructor may be joining this thread.
+/// Holds back a thread that is about to throw while another one exits. The exit is the likely
+/// cause, and an uncaught exception would replace the exit status by an abort. The pause is
+/// bounded, since a static destructor may be joining this thread.
 void yield_to_exit() noexcept;
 
 /// Whether the calling thread is inside a host function that a stream is running.

@@ -42,9 +42,10 @@ int resolve_gpu(std::optional<int> gpu) {
 
 void refuse_capture(stream_handle stream) {
   if (the_driver().capturing(stream)) {
-    fail(errc::invalid_state,
-         "the stream is capturing a graph, or is the legacy stream during a capture; make this call "
-         "outside the capture, or capture a cudaMemcpyAsync on a pinned_buffer");
+    fail(
+        errc::invalid_state,
+        "the stream is capturing a graph, or is the legacy stream during a capture; make this call "
+        "outside the capture, or capture a cudaMemcpyAsync on a pinned_buffer");
   }
 }
 

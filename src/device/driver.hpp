@@ -103,8 +103,9 @@ driver& the_driver();
 /// Checks a GPU's number. The default is the calling thread's current GPU, or else the first.
 int resolve_gpu(std::optional<int> gpu);
 
-/// Throws if `stream` is capturing a graph, and leaves the capture valid. A replay would use staging
-/// memory and host functions that are long gone, and waiting for the stream would break the capture.
+/// Throws if `stream` is capturing a graph, and leaves the capture valid. A replay would use
+/// staging memory and host functions that are long gone, and waiting for the stream would break the
+/// capture.
 void refuse_capture(stream_handle stream);
 
 }  // namespace headrace::detail

@@ -75,7 +75,8 @@ stream_handle handle_of(const stream& owner, const char* name) {
 void stream_ref::enqueue(std::function<void()> function) const {
   on_stream("enqueue", handle_, [&](driver& device, std::uint64_t id) {
     if (!function) fail(errc::invalid_argument, "the function is empty");
-    auto call = std::make_unique<host_call>(host_call{.function = std::move(function), .stream = id});
+    auto call =
+        std::make_unique<host_call>(host_call{.function = std::move(function), .stream = id});
     device.call(host_call::run, call.get(), handle_);
     std::ignore = call.release();
   });

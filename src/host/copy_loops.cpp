@@ -68,7 +68,6 @@ template <class Line>
 
 [[gnu::target("avx512f,cldemote")]] void copy_demoting(std::byte* dst, const std::byte* src,
                                                        std::size_t bytes) noexcept {
-  constexpr std::size_t lag_bytes = 2048;  // A line is demoted once its store has surely landed.
   std::size_t at = 0;
   for (; at + line_bytes <= bytes; at += line_bytes) {
     if (at + prefetch_bytes < bytes) {
@@ -76,10 +75,9 @@ template <class Line>
       __builtin_prefetch(dst + at + prefetch_bytes, 0, 2);
     }
     _mm512_storeu_si512(dst + at, _mm512_loadu_si512(src + at));
-    if (at >= lag_bytes) _cldemote(dst + at - lag_bytes);
+    _cldemote(dst + at);
   }
   std::memcpy(dst + at, src + at, bytes - at);
-  for (at -= std::min(at, lag_bytes); at < bytes; at += line_bytes) _cldemote(dst + at);
 }
 
 bool has_cldemote() noexcept {

@@ -75,7 +75,9 @@ cgroup_limits read_cgroup_limits(const system_files& files) {
 }
 
 local_ranks read_local_ranks() {
-  const auto number = [](const char* name) { return parse_integer(environment(name).value_or("")); };
+  const auto number = [](const char* name) {
+    return parse_integer(environment(name).value_or(""));
+  };
   if (const auto count = as_count(number("LOCAL_WORLD_SIZE"))) {
     return {.count = *count, .share_affinity = true};
   }

@@ -11,8 +11,9 @@ namespace headrace::detail {
 
 struct placement {
   std::optional<int> numa_node;
-  std::vector<int> cpus{};  ///< The process's CPUs on that node, or all of them if it has none there.
-  int cpu_budget = 1;     ///< How many of them may be kept busy.
+  std::vector<int>
+      cpus{};          ///< The process's CPUs on that node, or all of them if it has none there.
+  int cpu_budget = 1;  ///< How many of them may be kept busy.
 };
 
 /// `pci_address` is as in "0000:3b:00.0". These are empty when the system does not say.

@@ -39,7 +39,6 @@ worker_pool::~worker_pool() {
 }
 
 void worker_pool::post(std::shared_ptr<task> work, int workers) noexcept {
-  if (workers <= 0) return;
   crew chosen = 0;
   {
     const std::scoped_lock lock(mutex_);
@@ -63,7 +62,8 @@ void worker_pool::withdraw(const task* work) noexcept {
   withdrawn_.push_back(std::move(place->owner));
 
   std::array<const task*, most_workers> visited{};
-  for (std::size_t index = 0; index < threads_.size(); ++index) visited[index] = visits_[index].work;
+  for (std::size_t index = 0; index < threads_.size(); ++index)
+    visited[index] = visits_[index].work;
   std::erase_if(withdrawn_, [&visited](const std::shared_ptr<task>& old) {
     return std::ranges::find(visited, old.get()) == visited.end();
   });

@@ -7,8 +7,8 @@
 
 namespace headrace::detail {
 
-/// How fast one thread has lately moved pieces, in GB/s. It differs threefold between hosts with the
-/// same CPU, and changes with what else is running, so it is measured and not assumed.
+/// How fast one thread has lately moved pieces, in GB/s. It differs threefold between hosts with
+/// the same CPU, and changes with what else is running, so it is measured and not assumed.
 class pace {
  public:
   /// What is assumed before any measurement. Too low costs CPU time for one copy; too high, speed.

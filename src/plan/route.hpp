@@ -9,8 +9,8 @@ namespace headrace::detail {
 
 enum class direction { upload, download };
 
-/// Up to this size the driver's own copy is as fast as ours, and it carries an upload in the command
-/// itself.
+/// Up to this size the driver's own copy is as fast as ours, and it carries an upload in the
+/// command itself.
 inline constexpr std::size_t small_copy_bytes = 64 * KiB;
 
 /// How much the driver copies for a caller that found every lane busy, before it looks again.
@@ -25,8 +25,8 @@ struct route_facts {
   bool driver_is_fast = false;  ///< Managed memory, or a host that is coherent with the GPU.
 };
 
-/// The driver has its own staging memory for all other pageable copies, and one that waits there for
-/// its stream holds up those of every thread. So we give it such a copy only on an idle stream.
+/// The driver has its own staging memory for all other pageable copies, and one that waits there
+/// for its stream holds up those of every thread. So we give it such a copy only on an idle stream.
 constexpr bool uses_driver_staging(direction way, std::size_t bytes) {
   return way == direction::download || bytes > small_copy_bytes;
 }

@@ -8,12 +8,13 @@ namespace headrace::detail {
 
 namespace {
 
-// An upload's host side is barely faster than the link; a download's is well ahead, so its chunks may
-// grow quickly. Both shrink at the end, for the host that is slower.
+// An upload's host side is barely faster than the link; a download's is well ahead, so its chunks
+// may grow quickly. Both shrink at the end, for the host that is slower.
 constexpr chunk_ramp upload_ramp{
     .first_slots = 1, .rise_percent = 0, .last_slots = 3, .fall_percent = 70, .most_slots = 32};
 constexpr chunk_ramp download_ramp{
     .first_slots = 3, .rise_percent = 50, .last_slots = 4, .fall_percent = 60, .most_slots = 32};
+constexpr std::size_t ramp_bytes = 128 * MiB;  // About where an upload's chunks reach full size.
 
 /// A short upload is over before the memory channels matter, and a few threads cannot load them.
 store_to choose_target(const staging_facts& copy, const machine_model& machine) {
@@ -30,8 +31,8 @@ pace& meter_for(direction way, store_to target, machine_model& machine) {
 
 int choose_threads(const staging_facts& copy, const machine_model& machine, const pace& meter) {
   const auto for_size = static_cast<double>(divide_up(copy.bytes, 64 * KiB));
-  // Much of a short copy is its first and last chunk, in which the link waits for the host.
-  const double headroom = copy.bytes <= largest_lane_bytes ? 1.5 : 1;
+  // While chunks are still growing, the link keeps waiting for the host.
+  const double headroom = copy.bytes <= ramp_bytes ? 1.5 : 1;
   const double for_link =
       std::ceil(headroom * machine.link_gigabytes_per_second / meter.gigabytes_per_second());
   // Faulting pages in is bound by the CPUs, not by the link.
@@ -39,22 +40,24 @@ int choose_threads(const staging_facts& copy, const machine_model& machine, cons
   return static_cast<int>(std::min<double>(useful, machine.threads));
 }
 
+/// Small pieces let all the threads work on the first chunk; large ones cost fewer claims.
+std::size_t choose_piece(const staging_facts& copy) {
+  if (copy.way == direction::upload && copy.bytes <= 4 * MiB) return 16 * KiB;
+  return copy.bytes <= ramp_bytes ? 32 * KiB : 64 * KiB;
+}
+
 }  // namespace
 
 staging_plan plan_staging(const staging_facts& copy, machine_model& machine) {
-  const bool upload = copy.way == direction::upload;
-  const chunk_ramp& ramp = upload ? upload_ramp : download_ramp;
+  const chunk_ramp& ramp = copy.way == direction::upload ? upload_ramp : download_ramp;
   if (copy.alone) return {.way = copy.way, .ramp = ramp};
 
   const store_to target = choose_target(copy, machine);
   pace& meter = meter_for(copy.way, target, machine);
-  // Small pieces let all the threads work on the first chunk; large ones cost fewer claims.
-  const std::size_t piece_bytes =
-      std::clamp(std::bit_floor(copy.bytes / 512), upload ? 16 * KiB : 32 * KiB, 64 * KiB);
   return {.way = copy.way,
           .target = target,
           .threads = choose_threads(copy, machine, meter),
-          .piece_bytes = piece_bytes,
+          .piece_bytes = choose_piece(copy),
           .ramp = ramp,
           .meter = copy.untouched ? nullptr : &meter};
 }

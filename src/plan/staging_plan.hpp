@@ -1,5 +1,5 @@
-/// The shape of a staged copy. A lane's ring is made of *slots*. One DMA moves a *chunk*, which is a
-/// run of slots, and one thread moves a *piece*, which is part of a slot.
+/// The shape of a staged copy. A lane's ring is made of *slots*. One DMA moves a *chunk*, which is
+/// a run of slots, and one thread moves a *piece*, which is part of a slot.
 #pragma once
 
 #include <cstddef>
@@ -21,11 +21,12 @@ inline constexpr std::size_t largest_lane_bytes = 32 * MiB;
 /// A shorter copy is over before a sleeping worker arrives, and waking it costs the caller dearly.
 inline constexpr std::size_t worth_waking_bytes = 1 * MiB;
 
-/// Every DMA idles the link for some 4 us, so chunks want to be large; but nothing overlaps the first
-/// and the last, so those want to be small.
+/// Every DMA idles the link for some 4 us, so chunks want to be large; but nothing overlaps the
+/// first and the last, so those want to be small.
 ///
-/// The host gains about a slot on the link in each of those gaps, so even at the link's own speed it
-/// can make each chunk one slot longer than the last. A faster host affords `rise_percent` on top.
+/// The host gains about a slot on the link in each of those gaps, so even at the link's own speed
+/// it can make each chunk one slot longer than the last. A faster host affords `rise_percent` on
+/// top.
 struct chunk_ramp {
   std::size_t first_slots = 1;
   std::size_t rise_percent = 0;  ///< Of the slots that came before.

@@ -9,7 +9,8 @@ namespace headrace::detail {
 /// One range of bytes, unchanged.
 class contiguous final : public payload {
  public:
-  contiguous(const staging_plan& plan, std::span<std::byte> dst, const std::byte* src, bool untouched)
+  contiguous(const staging_plan& plan, std::span<std::byte> dst, const std::byte* src,
+             bool untouched)
       : upload_(plan.way == direction::upload),
         untouched_(untouched),
         dst_(dst),

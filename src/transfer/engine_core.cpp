@@ -79,8 +79,10 @@ std::unique_ptr<flight> engine_core::copy_async(const copy_request& request) {
                                              .stream_id = device.stream_id(request.stream),
                                              .bytes = request.bytes,
                                              .urgent = true})) {
-        const extent written = addresses(request.dst, way == direction::download ? request.bytes : 0);
-        under_way->attach(*lease, copy_by_lane(*lease, request, way, 0, under_way->event()), written);
+        const extent written =
+            addresses(request.dst, way == direction::download ? request.bytes : 0);
+        under_way->attach(*lease, copy_by_lane(*lease, request, way, 0, under_way->event()),
+                          written);
         return under_way;
       }
     }

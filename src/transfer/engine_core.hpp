@@ -36,7 +36,8 @@ class engine_core : public std::enable_shared_from_this<engine_core> {
 
   [[nodiscard]] route_facts facts_of(const copy_request& request, direction way) const noexcept;
   void copy_pageable(const copy_request& request, direction way, stream_waiter& stream);
-  void copy_by_driver(const copy_request& request, direction way, extent part, stream_waiter& stream);
+  void copy_by_driver(const copy_request& request, direction way, extent part,
+                      stream_waiter& stream);
   std::shared_ptr<host_job> copy_by_lane(lane& staging, const copy_request& request, direction way,
                                          std::size_t offset, void* completion);
 

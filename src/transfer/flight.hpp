@@ -10,7 +10,8 @@
 
 namespace headrace::detail {
 
-/// What a `transfer` owns: the event behind an asynchronous copy and, if it is staged, its host half.
+/// What a `transfer` owns: the event behind an asynchronous copy and, if it is staged, its host
+/// half.
 class flight {
  public:
   /// Needs `where` entered. `engine` is kept alive, and with it the lane.

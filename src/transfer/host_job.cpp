@@ -83,8 +83,9 @@ bool host_job::slot_complete(std::uint64_t slot) const noexcept {
   return static_cast<std::int32_t>(moved_[slot % ring_.slots] - full) >= 0;
 }
 
-/// Slots complete in any order, and the cursor passes only a gapless run of them. Each thread counts
-/// its work and then looks at the others', all sequentially consistent, so the last one sees it all.
+/// Slots complete in any order, and the cursor passes only a gapless run of them. Each thread
+/// counts its work and then looks at the others', all sequentially consistent, so the last one sees
+/// it all.
 void host_job::advance_cursor() noexcept {
   std::uint64_t at = ring_.host.value();
   while (at < range_.end) {

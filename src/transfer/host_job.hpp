@@ -30,7 +30,9 @@ class host_job final : public task {
 
   /// Once true, the user's memory is not touched again.
   [[nodiscard]] bool finished() const noexcept { return reached(range_.end); }
-  [[nodiscard]] bool reached(std::uint64_t slot) const noexcept { return ring_.host.value() >= slot; }
+  [[nodiscard]] bool reached(std::uint64_t slot) const noexcept {
+    return ring_.host.value() >= slot;
+  }
   [[nodiscard]] bool skipped_pieces() const noexcept { return skipped_; }
 
   [[nodiscard]] const payload& load() const noexcept { return *load_; }
@@ -55,8 +57,8 @@ class host_job final : public task {
   std::atomic<bool> exhausted_{false};  // Keeps idle threads from counting on and on.
   prefaulter faults_;
 
-  // Padding, not alignment, gives the busy counters cache lines of their own: an over-aligned object
-  // would miss the allocator's fast path.
+  // Padding, not alignment, gives the busy counters cache lines of their own: an over-aligned
+  // object would miss the allocator's fast path.
   [[maybe_unused]] std::array<std::byte, 56> gap_before_{};
   std::atomic<std::size_t> next_offset_{0};
   [[maybe_unused]] std::array<std::byte, 56> gap_after_{};

@@ -70,14 +70,14 @@ void lane::break_off() noexcept {
 void lane::promote() noexcept {
   const std::scoped_lock lock(mutex_);
   while (!jobs_.empty() && jobs_.front()->finished()) {
-    workers_->withdraw(jobs_.front().get());
+    if (std::exchange(front_posted_, false)) workers_->withdraw(jobs_.front().get());
     jobs_.pop_front();
-    front_posted_ = false;
   }
-  if (jobs_.empty() || std::exchange(front_posted_, true)) return;
+  if (jobs_.empty() || front_posted_) return;
   // The caller of a blocking copy is one of its threads.
-  const host_job& job = *jobs_.front();
-  workers_->post(jobs_.front(), job.plan().threads - (job.range().gated() ? 0 : 1));
+  const int crew = jobs_.front()->plan().threads - (jobs_.front()->range().gated() ? 0 : 1);
+  front_posted_ = crew > 0;
+  if (front_posted_) workers_->post(jobs_.front(), crew);
 }
 
 }  // namespace headrace::detail

@@ -12,8 +12,9 @@
 
 namespace headrace::detail {
 
-/// A ring of pinned memory and the copies that are going through it, all of them from one stream and
-/// so in one order. Unless a function says otherwise, only the holder of the lane's lease calls it.
+/// A ring of pinned memory and the copies that are going through it, all of them from one stream
+/// and so in one order. Unless a function says otherwise, only the holder of the lane's lease calls
+/// it.
 class lane {
  public:
   explicit lane(std::size_t bytes) noexcept : bytes_(bytes) {}
@@ -31,8 +32,8 @@ class lane {
   std::shared_ptr<host_job> start(std::unique_ptr<const payload> load, const staging_plan& plan,
                                   bool gated);
 
-  /// For when the GPU has stopped: abandons every copy, and retires the lane until the GPU is reset.
-  /// Any thread may call it.
+  /// For when the GPU has stopped: abandons every copy, and retires the lane until the GPU is
+  /// reset. Any thread may call it.
   void break_off() noexcept;
   [[nodiscard]] bool broken() const noexcept { return broken_; }
 

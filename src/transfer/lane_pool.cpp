@@ -40,7 +40,8 @@ lane_pool::lease lane_pool::acquire(const request& wanted) {
   return {nullptr, {}};
 }
 
-std::optional<std::size_t> lane_pool::choose(const request& wanted, std::size_t first_free) noexcept {
+std::optional<std::size_t> lane_pool::choose(const request& wanted,
+                                             std::size_t first_free) noexcept {
   const std::scoped_lock lock(mutex_);
   std::optional<std::size_t> chosen;
   std::optional<std::size_t> unused;

@@ -10,7 +10,8 @@ namespace headrace::detail {
 
 /// How slots are filled on one side of the link and emptied on the other. This is all that the
 /// staging loop knows of a copy's shape. `part` counts the bytes that cross the link, and `staged`
-/// is where that part lies in the ring. A worker may destroy it, so it owns nothing of the driver's.
+/// is where that part lies in the ring. A worker may destroy it, so it owns nothing of the
+/// driver's.
 class payload {
  public:
   virtual ~payload() = default;

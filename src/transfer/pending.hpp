@@ -6,7 +6,8 @@
 
 namespace headrace::detail {
 
-/// Lists an asynchronous staged copy, whichever engine runs it, for as long as its `transfer` lives.
+/// Lists an asynchronous staged copy, whichever engine runs it, for as long as its `transfer`
+/// lives.
 ///
 /// When the process exits, listed copies get a moment to finish and are then abandoned, so that no
 /// worker touches memory that a static destructor frees and no stream is left waiting.

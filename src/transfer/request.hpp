@@ -23,7 +23,9 @@ struct copy_request {
   bool host_visible = false;  ///< Either side is memory that the host can use.
   bool managed = false;
 
-  [[nodiscard]] const std::byte* host() const { return pageable_way == direction::upload ? src : dst; }
+  [[nodiscard]] const std::byte* host() const {
+    return pageable_way == direction::upload ? src : dst;
+  }
 };
 
 /// `bytes` is not 0. `gpu` is that of the engine, if the caller has chosen one.

@@ -27,9 +27,11 @@ std::optional<int> chosen_threads(std::optional<int> option) {
 
 std::size_t chosen_budget(std::optional<std::size_t> option) {
   const char* name = option ? "pinned_budget_bytes" : "HEADRACE_PINNED_BUDGET";
-  const std::size_t bytes = option ? *option : environment_bytes(name).value_or(default_budget_bytes);
+  const std::size_t bytes =
+      option ? *option : environment_bytes(name).value_or(default_budget_bytes);
   if (bytes != 0 && (bytes < smallest_lane_bytes || bytes > largest_budget_bytes)) {
-    fail(errc::invalid_argument, name, " is ", bytes, " bytes; use 2MiB to 2GiB, or 0 for no staging");
+    fail(errc::invalid_argument, name, " is ", bytes,
+         " bytes; use 2MiB to 2GiB, or 0 for no staging");
   }
   return bytes;
 }
@@ -40,7 +42,8 @@ std::optional<int> chosen_node(std::optional<int> option) {
   if (!node) return {};
   if (*node < 0 || *node > std::numeric_limits<int>::max() ||
       !numa_node_exists({}, static_cast<int>(*node))) {
-    fail(errc::invalid_argument, name, " is ", *node, ", but there is no such node; lscpu lists them");
+    fail(errc::invalid_argument, name, " is ", *node,
+         ", but there is no such node; lscpu lists them");
   }
   return static_cast<int>(*node);
 }
@@ -59,7 +62,8 @@ engine_settings resolve_settings(const engine_options& options) {
           .facts = facts,
           .place = place,
           .threads = threads.value_or(std::min(place.cpu_budget, most_default_threads)),
-          .link_gigabytes_per_second = link_gigabytes_per_second({}, facts.pci_address).value_or(assumed_link),
+          .link_gigabytes_per_second =
+              link_gigabytes_per_second({}, facts.pci_address).value_or(assumed_link),
           .pinned_budget_bytes = budget};
 }
 

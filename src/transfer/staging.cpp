@@ -8,9 +8,9 @@
 namespace headrace::detail {
 namespace {
 
-/// A flag write idles the link for 2 us, so an upload reports only every eighth of a lap, and not at
-/// all in its last lap, whose slots it will not fill again. An asynchronous one always reports its
-/// end, since the lane's event is not recorded behind it.
+/// A flag write idles the link for 2 us, so an upload reports only every eighth of a lap, and not
+/// at all in its last lap, whose slots it will not fill again. An asynchronous one always reports
+/// its end, since the lane's event is not recorded behind it.
 bool upload_reports(std::uint64_t slot, std::uint64_t reported, slot_range range, std::size_t lap) {
   const bool due = slot - reported >= lap / 8;
   return slot == range.end ? due || range.gated() : due && reported + lap < range.end;
@@ -19,9 +19,9 @@ bool upload_reports(std::uint64_t slot, std::uint64_t reported, slot_range range
 /// Queues the GPU's half of a job, chunk by chunk.
 ///
 /// The deadlock rule: a stream may wait only for CPU work and for GPU work that is queued already,
-/// because any later call may block until that very wait ends. It holds after each call below, since
-/// the workers have the job before the first, and a chunk waits only for slots that the chunks before
-/// it have released. A blocking copy queues no waits at all.
+/// because any later call may block until that very wait ends. It holds after each call below,
+/// since the workers have the job before the first, and a chunk waits only for slots that the
+/// chunks before it have released. A blocking copy queues no waits at all.
 void queue_chunks(lane& staging, host_job& job, const staging_order& order,
                   const std::function<void()>& probe) {
   driver& device = the_driver();
@@ -48,10 +48,11 @@ void queue_chunks(lane& staging, host_job& job, const staging_order& order,
 
   if (range.gated()) tell_host(range.begin);
   for (std::uint64_t first = range.begin; first < range.end;) {
-    const std::uint64_t end = first + next_chunk(job.plan().ramp, {.done = first - range.begin,
-                                                                   .total = range.end - range.begin,
-                                                                   .ring_index = first % memory.slots,
-                                                                   .ring_slots = memory.slots});
+    const std::uint64_t end =
+        first + next_chunk(job.plan().ramp, {.done = first - range.begin,
+                                             .total = range.end - range.begin,
+                                             .ring_index = first % memory.slots,
+                                             .ring_slots = memory.slots});
     if (upload) {
       await_host(end);
     } else if (end > range.begin + memory.slots) {

@@ -68,7 +68,9 @@ TEST_P(Async, DroppingOrReplacingATransferWaitsForIt) {
   guarded_host dropped(size);
   guarded_host replaced(size);
   queue_slow_work(stream);
-  { const hr::transfer down = engine.copy_async(dropped.data(), device.data(), size, stream); }
+  {
+    const hr::transfer down = engine.copy_async(dropped.data(), device.data(), size, stream);
+  }
   EXPECT_TRUE(dropped.holds(sent));
   queue_slow_work(stream);
   hr::transfer down = engine.copy_async(replaced.data(), device.data(), size, stream);

@@ -44,7 +44,8 @@ TEST_F(BadInput, OverflowingSizes) {
 }
 
 TEST_F(BadInput, RangePastItsAllocation) {
-  expect_refused(device.data(), host.data(), size + guard_bytes + 1, "end 1 bytes past its GPU allocation");
+  expect_refused(device.data(), host.data(), size + guard_bytes + 1,
+                 "end 1 bytes past its GPU allocation");
   expect_refused(host.data(), device.data() + 7, 2 * size, "copy at most 1048825");
 }
 
@@ -95,7 +96,8 @@ TEST_F(BadInput, MovedFromObjects) {
   const hr::engine other_engine = std::move(engine);
   const hr::stream other_stream = std::move(stream);
   // NOLINTBEGIN(bugprone-use-after-move, clang-analyzer-cplusplus.Move)
-  EXPECT_TRUE(throws(errc::invalid_state, "moved from", [&] { engine.copy(host.data(), device.data(), 1); }));
+  EXPECT_TRUE(throws(errc::invalid_state, "moved from",
+                     [&] { engine.copy(host.data(), device.data(), 1); }));
   EXPECT_TRUE(throws(errc::invalid_state, "moved from", [&] { stream.synchronize(); }));
   // NOLINTEND(bugprone-use-after-move, clang-analyzer-cplusplus.Move)
 }
@@ -103,7 +105,8 @@ TEST_F(BadInput, MovedFromObjects) {
 TEST_F(BadInput, CallsFromAHostFunction) {
   const hr::stream stream;
   stream.enqueue([&] { hr::copy(host.data(), device.data(), 1, stream); });
-  EXPECT_TRUE(throws(errc::invalid_state, "called from a host function", [&] { stream.synchronize(); }));
+  EXPECT_TRUE(
+      throws(errc::invalid_state, "called from a host function", [&] { stream.synchronize(); }));
   EXPECT_TRUE(throws(errc::invalid_argument, "empty", [&] { stream.enqueue({}); }));
 }
 

@@ -11,8 +11,17 @@
 
 namespace {
 
-constexpr std::array awkward_sizes{0UL,      1UL,  64 * KiB, (64 * KiB) + 1, slot - 1,       slot,
-                                   slot + 1, small_ring - 1, small_ring, small_ring + 1, (7 * small_ring) + 13};
+constexpr std::array awkward_sizes{0UL,
+                                   1UL,
+                                   64 * KiB,
+                                   (64 * KiB) + 1,
+                                   slot - 1,
+                                   slot,
+                                   slot + 1,
+                                   small_ring - 1,
+                                   small_ring,
+                                   small_ring + 1,
+                                   (7 * small_ring) + 13};
 
 TEST(Copy, KeepsBytesAcrossSlotAndRingEdges) {
   hr::engine engine(small_rings());

@@ -17,8 +17,12 @@ class Deadlock : public testing::Test {
       const hr::stream own;
       const auto pages = map_pages(MiB, PROT_READ | PROT_WRITE);
       while (!stop.stop_requested()) {
-        { const hr::device_buffer freed(MiB); }
-        { const hr::scoped_pin unpinned(pages.get(), MiB); }
+        {
+          const hr::device_buffer freed(MiB);
+        }
+        {
+          const hr::scoped_pin unpinned(pages.get(), MiB);
+        }
         if (!hr::is_emulated()) {
           void* pinned = nullptr;
           EXPECT_EQ(cudaHostAlloc(&pinned, 4 * MiB, 0), cudaSuccess);

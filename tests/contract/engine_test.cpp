@@ -84,7 +84,8 @@ TEST(Engine, NamesABadEnvironmentVariableAndItsValue) {
     return throws(hr::errc::invalid_argument, words, [] { const hr::engine engine; });
   };
   EXPECT_TRUE(refused("HEADRACE_THREADS", "many", "HEADRACE_THREADS is \"many\"; use a whole"));
-  EXPECT_TRUE(refused("HEADRACE_THREADS", "4294967297", "HEADRACE_THREADS is 4294967297; use 1 to"));
+  EXPECT_TRUE(
+      refused("HEADRACE_THREADS", "4294967297", "HEADRACE_THREADS is 4294967297; use 1 to"));
   EXPECT_TRUE(refused("HEADRACE_PINNED_BUDGET", "1.5G", "\"1.5G\"; use a whole size"));
   EXPECT_TRUE(refused("HEADRACE_PINNED_BUDGET", "64", "HEADRACE_PINNED_BUDGET is 64 bytes"));
   EXPECT_TRUE(refused("HEADRACE_NUMA_NODE", "-1", "HEADRACE_NUMA_NODE is -1"));
@@ -117,7 +118,8 @@ std::shared_ptr<std::byte> repeat_block(const bytes& block, std::size_t size) {
   EXPECT_EQ(write(file, block.data(), block.size()), block.size());
   auto range = map_pages(size + block.size(), PROT_NONE);
   for (std::size_t at = 0; at < size; at += block.size()) {
-    EXPECT_NE(mmap(range.get() + at, block.size(), PROT_READ, MAP_SHARED | MAP_FIXED, file, 0), MAP_FAILED);
+    EXPECT_NE(mmap(range.get() + at, block.size(), PROT_READ, MAP_SHARED | MAP_FIXED, file, 0),
+              MAP_FAILED);
   }
   close(file);
   return range;
@@ -154,7 +156,8 @@ TEST(Huge, CopyBeyondFourGibibytesNeedsNoMoreMemoryThanOneOfOne) {
   EXPECT_LT(status_bytes("RssAnon:"), resident_before + emulated_gpu_memory + (8 * MiB));
 
   const std::size_t last = size - block.size();
-  EXPECT_TRUE(same(read_device(on_device + last, block.size()), {source.get() + last, block.size()}));
+  EXPECT_TRUE(
+      same(read_device(on_device + last, block.size()), {source.get() + last, block.size()}));
   const std::size_t back = (4 * GiB) + 12345;
   const auto received = map_pages(back, PROT_READ | PROT_WRITE);
   engine.copy(received.get(), on_device + size - back, back, stream);

@@ -36,7 +36,8 @@ TEST_F(Fault, EachDeviceCallInTurnLeavesTheStreamAndTheEngineUsable) {
       try {
         if (async) {
           const hr::transfer up = engine.copy_async(device.data(), source->data(), size, stream);
-          const hr::transfer down = engine.copy_async(received->data(), device.data(), size, stream);
+          const hr::transfer down =
+              engine.copy_async(received->data(), device.data(), size, stream);
           up.wait();
           down.wait();
         } else {
@@ -127,7 +128,8 @@ TEST_F(Fault, RefusedPinsLeaveTheCopiesToTheDriver) {
   EXPECT_TRUE(round_trips(engine, 3 * MiB, stream, true));
   EXPECT_EQ(engine.stats().fallback_bytes, 12 * MiB);
   EXPECT_EQ(engine.stats().pinned_bytes, 0);
-  EXPECT_TRUE(throws(errc::out_of_memory, "pinning 100 bytes", [] { const hr::pinned_buffer b(100); }));
+  EXPECT_TRUE(
+      throws(errc::out_of_memory, "pinning 100 bytes", [] { const hr::pinned_buffer b(100); }));
 }
 
 TEST_F(Fault, TightPinLimitGetsANarrowLaneAndLeaksNothing) {

@@ -1,4 +1,5 @@
-// As `nvcc --default-stream per-thread` would. The other files of this program are built without it.
+// As `nvcc --default-stream per-thread` would. The other files of this program are built without
+// it.
 #define CUDA_API_PER_THREAD_DEFAULT_STREAM
 
 #include <cuda_runtime_api.h>

@@ -90,7 +90,8 @@ TEST(Process, ExitInMidTransferKeepsItsStatus) {
     std::vector<hr::transfer> never_waited;
     never_waited.reserve(4);
     for (int turn = 0; turn < 4; ++turn) {
-      never_waited.push_back(hr::copy_async(freed_at_exit.data(), device.data(), device.size(), stream));
+      never_waited.push_back(
+          hr::copy_async(freed_at_exit.data(), device.data(), device.size(), stream));
     }
     std::exit(passed);
   });
@@ -161,7 +162,8 @@ TEST(Process, ForkedChildIsRefusedAndTheParentGoesOn) {
 TEST(Process, UnknownDeviceNameIsRefused) {
   expect_to_pass_alone([] {
     setenv("HEADRACE_DEVICE", "tpu", 1);
-    EXPECT_TRUE(throws(hr::errc::invalid_argument, "HEADRACE_DEVICE is \"tpu\"; use cuda or emulated",
+    EXPECT_TRUE(throws(hr::errc::invalid_argument,
+                       "HEADRACE_DEVICE is \"tpu\"; use cuda or emulated",
                        [] { const hr::stream stream; }));
   });
 }

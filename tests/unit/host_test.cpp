@@ -60,7 +60,8 @@ TEST(Pages, AreRoundedUpByLessThanOneHugePage) {
   for (const std::size_t size : {1UL, 2 * MiB, (2 * MiB) + 1, (17 * MiB) + 1}) {
     const owned_pages pages = allocate_pages(size, place_on(0));
     EXPECT_GE(pages.get_deleter().bytes, size);
-    EXPECT_LT(pages.get_deleter().bytes - size, size < huge_page_bytes ? 64 * KiB : huge_page_bytes);
+    EXPECT_LT(pages.get_deleter().bytes - size,
+              size < huge_page_bytes ? 64 * KiB : huge_page_bytes);
     EXPECT_FALSE(looks_untouched(pages.get(), size));
   }
 }

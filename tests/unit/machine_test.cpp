@@ -45,21 +45,22 @@ TEST_F(Machine, Cgroup2TakesTheTightestAncestor) {
 }
 
 TEST_F(Machine, Cgroup1InAContainerThatHidesItsPath) {
-  const cgroup_limits limits = read_cgroup_limits(
-      with({{"/proc/self/cgroup", "5:memory:/docker/a\n4:cpu,cpuacct:/docker/a\n3:cpuset:/docker/a"},
-            {"/sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000"},
-            {"/sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000"},
-            {"/sys/fs/cgroup/cpuset/cpuset.effective_cpus", "2-3"}}));
+  const cgroup_limits limits = read_cgroup_limits(with(
+      {{"/proc/self/cgroup", "5:memory:/docker/a\n4:cpu,cpuacct:/docker/a\n3:cpuset:/docker/a"},
+       {"/sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000"},
+       {"/sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000"},
+       {"/sys/fs/cgroup/cpuset/cpuset.effective_cpus", "2-3"}}));
   EXPECT_EQ(limits.quota, 1);
   EXPECT_EQ(limits.cpuset, 2);
 }
 
 TEST_F(Machine, MissingOrMalformedCgroupFilesLimitNothing) {
   EXPECT_EQ(read_cgroup_limits(with({})).quota, std::nullopt);
-  const cgroup_limits limits = read_cgroup_limits(with({{"/proc/self/cgroup", "junk\n1:cpu:/\n0::/"},
-                                                        {"/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1"},
-                                                        {"/sys/fs/cgroup/cpu.max", "5 0"},
-                                                        {"/sys/fs/cgroup/cpuset.cpus.effective", "0-"}}));
+  const cgroup_limits limits =
+      read_cgroup_limits(with({{"/proc/self/cgroup", "junk\n1:cpu:/\n0::/"},
+                               {"/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1"},
+                               {"/sys/fs/cgroup/cpu.max", "5 0"},
+                               {"/sys/fs/cgroup/cpuset.cpus.effective", "0-"}}));
   EXPECT_EQ(limits.quota, std::nullopt);
   EXPECT_EQ(limits.cpuset, std::nullopt);
 }

@@ -56,8 +56,8 @@ TEST(Chunks, CoverAnyCopyWithoutWrappingOrCrowdingTheRing) {
     ASSERT_EQ(slot_bytes % plan.piece_bytes, 0);
     for (std::size_t done = 0; done < total;) {
       const std::size_t index = (start + done) % ring;
-      const std::size_t slots =
-          next_chunk(plan.ramp, {.done = done, .total = total, .ring_index = index, .ring_slots = ring});
+      const std::size_t slots = next_chunk(
+          plan.ramp, {.done = done, .total = total, .ring_index = index, .ring_slots = ring});
       ASSERT_GE(slots, 1);
       ASSERT_LE(slots, ring / 2);
       ASSERT_LE(index + slots, ring);
@@ -84,7 +84,8 @@ TEST(Crew, IsAsLargeAsTheLinkNeedsAtTheMeasuredPace) {
 }
 
 TEST(Stores, GoToTheSharedCacheOnlyForLongUploadsWithThreadsToSpare) {
-  machine_model machine{.threads = 16, .link_gigabytes_per_second = 64, .stores_to_shared_cache = true};
+  machine_model machine{
+      .threads = 16, .link_gigabytes_per_second = 64, .stores_to_shared_cache = true};
   const auto target = [&](direction way, std::size_t size) {
     return plan_staging({.way = way, .bytes = size}, machine).target;
   };

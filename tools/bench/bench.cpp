@@ -25,7 +25,8 @@ int parse_gpu(const std::string& text) {
   const char* const end = text.data() + text.size();
   const auto parsed = std::from_chars(text.data(), end, gpu);
   if (parsed.ec != std::errc{} || parsed.ptr != end || gpu < 0) {
-    throw std::runtime_error(fmt::format("--device is \"{}\"; use a GPU's number, or emulated", text));
+    throw std::runtime_error(
+        fmt::format("--device is \"{}\"; use a GPU's number, or emulated", text));
   }
   return gpu;
 }
@@ -48,8 +49,8 @@ device_choice choose_device(const std::optional<std::string>& wanted) {
   if (headrace::is_emulated()) return {.name = "emulated", .emulated = true};
 
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
-    throw std::runtime_error(fmt::format("no usable GPU: {}; try --device emulated",
-                                         explain_missing_gpu(status)));
+    throw std::runtime_error(
+        fmt::format("no usable GPU: {}; try --device emulated", explain_missing_gpu(status)));
   }
   if (gpu >= count) {
     throw std::runtime_error(fmt::format("there is no GPU {}; use 0 to {}", gpu, count - 1));
@@ -102,7 +103,8 @@ std::vector<std::string> case_names() {
 
 bool run(const options& chosen) {
   std::error_code missing;
-  if (chosen.json && chosen.file && std::filesystem::equivalent(*chosen.json, *chosen.file, missing)) {
+  if (chosen.json && chosen.file &&
+      std::filesystem::equivalent(*chosen.json, *chosen.file, missing)) {
     throw std::runtime_error("--json names the same file as --file, and would overwrite it");
   }
   const auto input = chosen.file ? std::optional(open_input(*chosen.file)) : std::nullopt;

@@ -27,17 +27,19 @@ mover plain_copy(const std::string& name, const headrace::stream& stream) {
 contender uploader(rig& gear, arena& from, workload work, const mover& how) {
   const auto offset = std::make_shared<std::size_t>();
   auto* const dst = static_cast<std::byte*>(gear.device_sink.data());
-  return {.name = how.name,
-          .prepare =
-              [=, &gear, &from] {
-                *offset = from.take(work.total());
-                gear.poison_device_sink(work.total());
-              },
-          .run =
-              [=, &from](std::size_t n) {
-                how.move(dst + (n * work.bytes), from.data() + *offset + (n * work.bytes), work.bytes);
-              },
-          .verify = [=, &gear, &from] { return gear.device_sink_holds(from.data() + *offset, work.total()); }};
+  return {
+      .name = how.name,
+      .prepare =
+          [=, &gear, &from] {
+            *offset = from.take(work.total());
+            gear.poison_device_sink(work.total());
+          },
+      .run =
+          [=, &from](std::size_t n) {
+            how.move(dst + (n * work.bytes), from.data() + *offset + (n * work.bytes), work.bytes);
+          },
+      .verify = [=, &gear,
+                 &from] { return gear.device_sink_holds(from.data() + *offset, work.total()); }};
 }
 
 contender downloader(rig& gear, arena& to, workload work, const mover& how) {
@@ -81,7 +83,8 @@ std::vector<contender> file_uploaders(rig& gear, const open_file& file, std::siz
                   *mapping = file.map(offset, bytes);
                   gear.poison_device_sink(bytes);
                 },
-            .run = [=, &gear](std::size_t) { how.move(gear.device_sink.data(), mapping->get(), bytes); },
+            .run = [=, &gear](
+                       std::size_t) { how.move(gear.device_sink.data(), mapping->get(), bytes); },
             .verify =
                 [=, &gear] {
                   mapping->reset();

@@ -14,10 +14,11 @@ namespace {
 
 namespace hr = headrace;
 
-/// Small copies run back to back in bursts, and get more rounds since they are noisier.
+/// Copies run back to back in bursts, which are long enough that few of them find the workers
+/// asleep.
 schedule schedule_for(const rig& gear, std::size_t bytes) {
-  const std::size_t burst = std::clamp<std::size_t>(gear.arena_bytes / 8 / bytes, 1, 128);
-  return {.rounds = bytes > 256 * MiB ? 5 : 11, .burst = burst};
+  const std::size_t burst = std::clamp<std::size_t>(512 * MiB / bytes, 3, 256);
+  return {.rounds = bytes >= 256 * MiB ? 5 : 7, .burst = std::min(burst, gear.arena_bytes / bytes)};
 }
 
 using contest = std::vector<contender> (*)(rig&, workload, const mover&);
@@ -25,7 +26,8 @@ using contest = std::vector<contender> (*)(rig&, workload, const mover&);
 auto back_to_back(contest contenders, mover (*ours)(rig&)) {
   return [=](rig& gear, std::size_t bytes) {
     const schedule turns = schedule_for(gear, bytes);
-    return gear.compare(contenders(gear, {.bytes = bytes, .burst = turns.burst}, ours(gear)), turns);
+    return gear.compare(contenders(gear, {.bytes = bytes, .burst = turns.burst}, ours(gear)),
+                        turns);
   };
 }
 
@@ -108,14 +110,15 @@ measurement duplex(rig& gear, std::size_t bytes) {
 measurement download_fresh(rig& gear, std::size_t bytes) {
   std::shared_ptr<void> fresh;
   const auto into_fresh = [&](const mover& how) -> contender {
-    return {.name = how.name,
-            .prepare = [&] { fresh = allocate_pageable(bytes); },
-            .run = [&, how](std::size_t) { how.move(fresh.get(), gear.device_source.data(), bytes); },
-            .verify =
-                [&] {
-                  const auto filled = std::move(fresh);
-                  return same_bytes(static_cast<std::byte*>(filled.get()), gear.source.data(), bytes);
-                }};
+    return {
+        .name = how.name,
+        .prepare = [&] { fresh = allocate_pageable(bytes); },
+        .run = [&, how](std::size_t) { how.move(fresh.get(), gear.device_source.data(), bytes); },
+        .verify =
+            [&] {
+              const auto filled = std::move(fresh);
+              return same_bytes(static_cast<std::byte*>(filled.get()), gear.source.data(), bytes);
+            }};
   };
   return gear.compare(
       {into_fresh(headrace_download(gear)),
@@ -150,8 +153,8 @@ measurement upload_first(rig& gear, std::size_t bytes) {
 
 measurement upload_idle(rig& gear, std::size_t bytes) {
   const schedule turns{.rounds = 21, .burst = 2, .pause = std::chrono::milliseconds(20)};
-  return gear.compare(uploaders(gear, {.bytes = bytes, .burst = turns.burst}, headrace_upload(gear)),
-                      turns);
+  return gear.compare(
+      uploaders(gear, {.bytes = bytes, .burst = turns.burst}, headrace_upload(gear)), turns);
 }
 
 /// Binds every thread of the process to one core for as long as it lives.
@@ -181,7 +184,8 @@ class one_core {
 measurement upload_one_core(rig& gear, std::size_t bytes) {
   const one_core bound;
   std::optional<hr::engine> engine;
-  return gear.compare(uploaders(gear, {.bytes = bytes}, upload_through(gear, engine)), {.rounds = 5});
+  return gear.compare(uploaders(gear, {.bytes = bytes}, upload_through(gear, engine)),
+                      {.rounds = 5});
 }
 
 measurement allocate_pinned(rig& gear, std::size_t bytes) {

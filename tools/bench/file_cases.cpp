@@ -33,7 +33,8 @@ void run_file_cases(const open_file& input, const device_choice& device, report&
 
     // What comes back is what Headrace sent.
     headrace_upload(gear).move(gear.device_source.data(), input.map(offset, bytes).get(), bytes);
-    accumulate(down, gear.compare(downloaders(gear, {.bytes = bytes}, headrace_download(gear)), turns));
+    accumulate(down,
+               gear.compare(downloaders(gear, {.bytes = bytes}, headrace_download(gear)), turns));
   }
   results.add("upload-file", input.bytes, up);
   results.add("download-file", input.bytes, down);

@@ -15,7 +15,8 @@ namespace {
 namespace fs = std::filesystem;
 
 [[noreturn]] void fail(const char* action, const std::string& path, int code = errno) {
-  throw std::system_error(code, std::generic_category(), fmt::format("cannot {} \"{}\"", action, path));
+  throw std::system_error(code, std::generic_category(),
+                          fmt::format("cannot {} \"{}\"", action, path));
 }
 
 open_file open_as(const std::string& path, const char* mode, const char* action) {
@@ -59,7 +60,8 @@ open_file open_input(const std::string& path) {
   const fs::file_status status = fs::status(path, problem);
   if (problem) fail("read", path, problem.value());
   if (!fs::is_regular_file(status)) {
-    throw std::runtime_error(fmt::format("\"{}\" is not a regular file, so it cannot be mapped", path));
+    throw std::runtime_error(
+        fmt::format("\"{}\" is not a regular file, so it cannot be mapped", path));
   }
   open_file file = open_as(path, "rb", "read");
   file.bytes = fs::file_size(path);

@@ -37,7 +37,8 @@ bool run_burst(const contender& who, const schedule& turns, samples& taken) {
     const std::chrono::duration<double> elapsed = wall_clock::now() - start;
     taken.seconds.push_back(who.own_seconds ? who.own_seconds() : elapsed.count());
   }
-  taken.cpu_seconds.push_back((settled_cpu_seconds() - cpu_before) / static_cast<double>(turns.burst));
+  taken.cpu_seconds.push_back((settled_cpu_seconds() - cpu_before) /
+                              static_cast<double>(turns.burst));
   return who.verify();
 }
 
@@ -49,7 +50,8 @@ measurement measure(const std::vector<contender>& contenders, const schedule& tu
   for (int round = 0; round <= turns.rounds; ++round) {
     for (std::size_t n = 0; n < contenders.size(); ++n) {
       samples discarded;
-      if (!run_burst(contenders[n], turns, round == 0 ? discarded : taken[n])) result.verified = false;
+      if (!run_burst(contenders[n], turns, round == 0 ? discarded : taken[n]))
+        result.verified = false;
     }
   }
   if (turns.rounds == 0) return result;

@@ -47,13 +47,17 @@ void print_timed(const std::string& name, std::size_t bytes, const measurement& 
 report::report(device_choice device, int threads)
     : device_(std::move(device)), terminal_(isatty(STDERR_FILENO) != 0) {
   if (device_.emulated) {
-    fmt::print("Running small sizes on the emulated device. This checks the bytes and measures no speed.\n\n");
+    fmt::print(
+        "Running small sizes on the emulated device. This checks the bytes and measures no "
+        "speed.\n\n");
     fmt::print(untimed_row, "case", "bytes", "check");
   } else {
-    fmt::print("{} (GPU {}), up to {} threads. Speeds are in GB/s.\n", device_.name, device_.gpu, threads);
-    fmt::print("cuda is the plain call on the same memory; link is the same call on pinned memory.\n\n");
-    fmt::print(timed_row, "case", "time", "headrace", "cuda", "link", "of link", "vs cuda", "CPU time",
-               "check");
+    fmt::print("{} (GPU {}), up to {} threads. Speeds are in GB/s.\n", device_.name, device_.gpu,
+               threads);
+    fmt::print(
+        "cuda is the plain call on the same memory; link is the same call on pinned memory.\n\n");
+    fmt::print(timed_row, "case", "time", "headrace", "cuda", "link", "of link", "vs cuda",
+               "CPU time", "check");
   }
   std::fflush(stdout);
 }

@@ -26,10 +26,12 @@ struct device_choice {
 void check(cudaError_t status);
 std::string explain_missing_gpu(cudaError_t status);
 
-/// Host memory that hands out a different part each time, so that no copy finds its data in a cache.
+/// Host memory that hands out a different part each time, so that no copy finds its data in a
+/// cache.
 class arena {
  public:
-  arena(std::shared_ptr<void> memory, std::size_t bytes) : memory_(std::move(memory)), bytes_(bytes) {}
+  arena(std::shared_ptr<void> memory, std::size_t bytes)
+      : memory_(std::move(memory)), bytes_(bytes) {}
 
   [[nodiscard]] std::byte* data() const { return static_cast<std::byte*>(memory_.get()); }
   /// Returns an offset.

@@ -45,9 +45,9 @@ class cuda_driver final : public driver {
     memory_facts facts;
     CUmemorytype type{};
     unsigned managed = 0;
-    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,       CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,    CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                     CU_POINTER_ATTRIBUTE_RANGE_SIZE,        CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                     CU_POINTER_ATTRIBUTE_RANGE_SIZE,     CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
                      CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
     std::array<void*, names.size()> values{&type,
                                            &managed,
@@ -93,7 +93,8 @@ class cuda_driver final : public driver {
 
   bool alive(const context& owner) noexcept override {
     unsigned long long id = 0;
-    return cu_.CtxGetId(static_cast<CUcontext>(owner.handle), &id) == CUDA_SUCCESS && id == owner.id;
+    return cu_.CtxGetId(static_cast<CUcontext>(owner.handle), &id) == CUDA_SUCCESS &&
+           id == owner.id;
   }
 
   thread_state enter(const context& where) override {
@@ -189,7 +190,8 @@ class cuda_driver final : public driver {
   }
 
   void write_flag(std::uint64_t* flag, std::uint64_t value, stream_handle stream) override {
-    check(cu_.StreamWriteValue64(stream, address_of(flag), value, CU_STREAM_WRITE_VALUE_DEFAULT), "queueing a flag write");
+    check(cu_.StreamWriteValue64(stream, address_of(flag), value, CU_STREAM_WRITE_VALUE_DEFAULT),
+          "queueing a flag write");
   }
 
   void wait_flag(std::uint64_t* flag, std::uint64_t at_least, stream_handle stream) override {

@@ -21,7 +21,8 @@ template <class... Parts>
 std::string entry_points::explain(CUresult result) const {
   const char* words = nullptr;
   const char* name = nullptr;
-  if (GetErrorString(result, &words) != CUDA_SUCCESS || GetErrorName(result, &name) != CUDA_SUCCESS) {
+  if (GetErrorString(result, &words) != CUDA_SUCCESS ||
+      GetErrorName(result, &name) != CUDA_SUCCESS) {
     return "CUDA error " + std::to_string(result);
   }
   return std::string(words) + " (" + name + ")";
@@ -56,7 +57,8 @@ entry_points load_entry_points() {
          "; if this process was forked from one that had used the GPU, spawn it instead");
   }
   if (result != CUDA_SUCCESS) {
-    no_device("CUDA cannot start: ", cu.explain(result), "; check nvidia-smi and CUDA_VISIBLE_DEVICES");
+    no_device("CUDA cannot start: ", cu.explain(result),
+              "; check nvidia-smi and CUDA_VISIBLE_DEVICES");
   }
   return cu;
 }

@@ -8,42 +8,42 @@
 
 // Each is asked for at the version of its own signature: asking at CUDA_VERSION would follow the
 // toolkit into signatures that have changed.
-#define HEADRACE_DRIVER_FUNCTIONS(X)      \
-  X(CtxGetCurrent, 4000)                  \
-  X(CtxGetDevice, 2000)                   \
-  X(CtxGetId, 12000)                      \
-  X(CtxPopCurrent, 4000)                  \
-  X(CtxPushCurrent, 4000)                 \
-  X(DeviceGetAttribute, 2000)             \
-  X(DeviceGetCount, 2000)                 \
-  X(DeviceGetPCIBusId, 4010)              \
-  X(DevicePrimaryCtxGetState, 7000)       \
-  X(DevicePrimaryCtxRetain, 7000)         \
-  X(EventCreate, 2000)                    \
-  X(EventDestroy, 4000)                   \
-  X(EventQuery, 2000)                     \
-  X(EventRecord, 2000)                    \
-  X(EventSynchronize, 2000)               \
-  X(GetErrorName, 6000)                   \
-  X(GetErrorString, 6000)                 \
-  X(Init, 2000)                           \
-  X(LaunchHostFunc, 10000)                \
-  X(MemAlloc, 3020)                       \
-  X(MemFree, 3020)                        \
-  X(MemHostGetDevicePointer, 3020)        \
-  X(MemHostRegister, 6050)                \
-  X(MemHostUnregister, 4000)              \
-  X(MemcpyAsync, 4000)                    \
-  X(PointerGetAttributes, 7000)           \
-  X(StreamCreate, 2000)                   \
-  X(StreamDestroy, 4000)                  \
-  X(StreamGetCtx, 9020)                   \
-  X(StreamGetId, 12000)                   \
-  X(StreamIsCapturing, 10000)             \
-  X(StreamQuery, 2000)                    \
-  X(StreamSynchronize, 2000)              \
-  X(StreamWaitValue64, 11070)             \
-  X(StreamWriteValue64, 11070)            \
+#define HEADRACE_DRIVER_FUNCTIONS(X) \
+  X(CtxGetCurrent, 4000)             \
+  X(CtxGetDevice, 2000)              \
+  X(CtxGetId, 12000)                 \
+  X(CtxPopCurrent, 4000)             \
+  X(CtxPushCurrent, 4000)            \
+  X(DeviceGetAttribute, 2000)        \
+  X(DeviceGetCount, 2000)            \
+  X(DeviceGetPCIBusId, 4010)         \
+  X(DevicePrimaryCtxGetState, 7000)  \
+  X(DevicePrimaryCtxRetain, 7000)    \
+  X(EventCreate, 2000)               \
+  X(EventDestroy, 4000)              \
+  X(EventQuery, 2000)                \
+  X(EventRecord, 2000)               \
+  X(EventSynchronize, 2000)          \
+  X(GetErrorName, 6000)              \
+  X(GetErrorString, 6000)            \
+  X(Init, 2000)                      \
+  X(LaunchHostFunc, 10000)           \
+  X(MemAlloc, 3020)                  \
+  X(MemFree, 3020)                   \
+  X(MemHostGetDevicePointer, 3020)   \
+  X(MemHostRegister, 6050)           \
+  X(MemHostUnregister, 4000)         \
+  X(MemcpyAsync, 4000)               \
+  X(PointerGetAttributes, 7000)      \
+  X(StreamCreate, 2000)              \
+  X(StreamDestroy, 4000)             \
+  X(StreamGetCtx, 9020)              \
+  X(StreamGetId, 12000)              \
+  X(StreamIsCapturing, 10000)        \
+  X(StreamQuery, 2000)               \
+  X(StreamSynchronize, 2000)         \
+  X(StreamWaitValue64, 11070)        \
+  X(StreamWriteValue64, 11070)       \
   X(ThreadExchangeStreamCaptureMode, 10010)
 
 namespace headrace::detail {

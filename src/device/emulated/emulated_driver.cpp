@@ -19,11 +19,13 @@ namespace headrace::detail {
 namespace {
 
 constexpr int gpus = 2;
-constexpr std::size_t buffered_upload_bytes = 1 * MiB;  // Larger pageable uploads wait for the stream.
+constexpr std::size_t buffered_upload_bytes =
+    1 * MiB;  // Larger pageable uploads wait for the stream.
 
 thread_local int entered_gpu = -1;
 
-/// A point in a queue. It is all that an event is, and a stream is the point after its last command.
+/// A point in a queue. It is all that an event is, and a stream is the point after its last
+/// command.
 struct position {
   std::shared_ptr<command_queue> queue;
   std::uint64_t ticket = 0;
@@ -56,7 +58,8 @@ class emulation final : public emulated_driver {
   [[nodiscard]] int gpu_count() const override { return gpus; }
 
   gpu_facts describe_gpu(int /*gpu*/) override {
-    return {.pci_address = "emulated", .stream_flags = stream_flags, .coherent_host = coherent_host};
+    return {
+        .pci_address = "emulated", .stream_flags = stream_flags, .coherent_host = coherent_host};
   }
 
   memory_facts describe(const void* address) override { return memory_.describe(address); }
@@ -73,7 +76,9 @@ class emulation final : public emulated_driver {
   bool alive(const context& owner) noexcept override {
     return gpu_at(owner.gpu).context_id == owner.id;
   }
-  thread_state enter(const context& where) override { return {.context = std::exchange(entered_gpu, where.gpu)}; }
+  thread_state enter(const context& where) override {
+    return {.context = std::exchange(entered_gpu, where.gpu)};
+  }
   void leave(thread_state saved) noexcept override { entered_gpu = saved.context; }
 
   void* allocate(std::size_t bytes) override {
@@ -103,7 +108,8 @@ class emulation final : public emulated_driver {
   void* create_stream() override {
     begin_call("creating a stream");
     const std::scoped_lock lock(mutex_);
-    std::erase_if(streams_, [](const auto& s) { return s.second.destroyed && s.second.end.reached(); });
+    std::erase_if(streams_,
+                  [](const auto& s) { return s.second.destroyed && s.second.end.reached(); });
     const stream_state made = new_stream();
     const std::uintptr_t handle = per_thread_stream + made.id;
     streams_[{handle, 0, 0}] = made;
@@ -204,11 +210,14 @@ class emulation final : public emulated_driver {
 
   void check_context() {
     if (entered_gpu < 0) fail(errc::device_failure, "no context is current");
-    if (gpu_at(entered_gpu).lost) fail(errc::device_failure, "work on the GPU failed: context lost");
+    if (gpu_at(entered_gpu).lost)
+      fail(errc::device_failure, "work on the GPU failed: context lost");
   }
 
   void begin_call(const char* action) {
-    { const std::scoped_lock wait_for_frees(freeing_); }
+    {
+      const std::scoped_lock wait_for_frees(freeing_);
+    }
     check_context();
     if (--calls_until_fault == 0) fail(errc::device_failure, action, " failed: injected fault");
   }

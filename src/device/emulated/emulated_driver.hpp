@@ -1,5 +1,6 @@
-/// Two GPUs made of host memory and threads. They copy the driver's awkward habits: pageable uploads
-/// ignore stream order, partly pinned ranges fail, and freeing holds up every thread's calls.
+/// Two GPUs made of host memory and threads. They copy the driver's awkward habits: pageable
+/// uploads ignore stream order, partly pinned ranges fail, and freeing holds up every thread's
+/// calls.
 #pragma once
 
 #include <atomic>

@@ -29,6 +29,8 @@ constexpr std::uintptr_t stream_zero = legacy_stream;
 /// True when `HEADRACE_DEVICE=emulated` has replaced the GPU. The choice is made once a process.
 [[nodiscard]] HEADRACE_API bool is_emulated();
 
+// NOLINTBEGIN(misc-explicit-constructor): streams convert freely by design
+
 /// A stream that someone else owns. Converts from and to `cudaStream_t`, and from `stream` and
 /// `cuda::stream_ref`.
 class HEADRACE_API stream_ref {
@@ -81,5 +83,7 @@ class HEADRACE_API stream {
   struct state;
   std::unique_ptr<state> state_;
 };
+
+// NOLINTEND(misc-explicit-constructor)
 
 }  // namespace headrace

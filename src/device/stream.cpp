@@ -22,9 +22,9 @@ class stream_failures {
     return *failures;
   }
 
-  void keep(std::uint64_t stream, std::exception_ptr failure) {
+  void keep(std::uint64_t stream, const std::exception_ptr& failure) {
     const std::scoped_lock lock(mutex_);
-    first_.try_emplace(stream, std::move(failure));
+    first_.try_emplace(stream, failure);
   }
 
   std::exception_ptr take(std::uint64_t stream) {

@@ -91,13 +91,17 @@ bool has_cldemote() noexcept {
 #endif
 
 std::vector<named_copy_loop> supported_loops() {
-  std::vector<named_copy_loop> loops{{"portable", store_to::memory, copy_portable}};
+  std::vector<named_copy_loop> loops;
+  const auto add = [&loops](const char* name, store_to target, copy_loop run) {
+    loops.push_back({.name = name, .target = target, .run = run});
+  };
+  add("portable", store_to::memory, copy_portable);
 #ifdef __x86_64__
   __builtin_cpu_init();  // We may be called from a static constructor.
-  if (__builtin_cpu_supports("avx2")) loops.push_back({"avx2", store_to::memory, copy_avx2});
+  if (__builtin_cpu_supports("avx2")) add("avx2", store_to::memory, copy_avx2);
   if (__builtin_cpu_supports("avx512f")) {
-    loops.push_back({"avx512", store_to::memory, copy_avx512});
-    if (has_cldemote()) loops.push_back({"avx512 demoting", store_to::shared_cache, copy_demoting});
+    add("avx512", store_to::memory, copy_avx512);
+    if (has_cldemote()) add("avx512 demoting", store_to::shared_cache, copy_demoting);
   }
 #endif
   return loops;

@@ -10,7 +10,7 @@
 namespace headrace::detail {
 namespace {
 
-constexpr std::int64_t most_counted = 1 << 16;
+constexpr std::int64_t most_counted = 65536;
 
 std::optional<int> as_count(std::optional<std::int64_t> value) {
   if (!value || *value < 1) return {};

@@ -25,7 +25,7 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 }
 
 std::vector<int> parse_cpu_list(std::string_view text) {
-  constexpr int most_cpus = 1 << 16;
+  constexpr int most_cpus = 65536;
   std::vector<int> cpus;
   for (const std::string_view run : split(text, ',')) {
     const auto ends = split(run, '-');

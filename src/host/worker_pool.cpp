@@ -62,8 +62,9 @@ void worker_pool::withdraw(const task* work) noexcept {
   withdrawn_.push_back(std::move(place->owner));
 
   std::array<const task*, most_workers> visited{};
-  for (std::size_t index = 0; index < threads_.size(); ++index)
+  for (std::size_t index = 0; index < threads_.size(); ++index) {
     visited[index] = visits_[index].work;
+  }
   std::erase_if(withdrawn_, [&visited](const std::shared_ptr<task>& old) {
     return std::ranges::find(visited, old.get()) == visited.end();
   });

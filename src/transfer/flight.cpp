@@ -23,8 +23,7 @@ flight::~flight() {
       if (exiting()) job_->abandon();
       help_until(*job_, job_->range().end, {});
     }
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): the memory is let go all the same
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the job has ended
   }
 }
 

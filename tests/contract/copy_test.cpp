@@ -202,11 +202,13 @@ TEST(Copy, TakesPartlyPinnedRangesOnEveryRoute) {
   const hr::scoped_pin first(pages.get() + MiB, 128 * KiB);
   const hr::scoped_pin next(pages.get() + MiB + (128 * KiB), 128 * KiB);
   const hr::stream stream;
-  constexpr std::array<hr::detail::extent, 5> ranges{{{0, size},
-                                                      {0, MiB + 5},
-                                                      {MiB + 5, MiB},
-                                                      {MiB + 5, 200 * KiB},
-                                                      {MiB + (256 * KiB) - 9, 100}}};
+  constexpr std::array<hr::detail::extent, 5> ranges{{
+      {.offset = 0, .size = size},
+      {.offset = 0, .size = MiB + 5},
+      {.offset = MiB + 5, .size = MiB},
+      {.offset = MiB + 5, .size = 200 * KiB},
+      {.offset = MiB + (256 * KiB) - 9, .size = 100},
+  }};
   for (const std::size_t budget : {8 * MiB, 0UL}) {
     hr::engine engine({.pinned_budget_bytes = budget});
     for (const auto range : ranges) {

@@ -76,7 +76,8 @@ TEST_F(Cuda, SpansTheMappedPartOfAReservationAndNoMore) {
     ASSERT_EQ(DRIVER(cuMemMap)(half, size / 2, 0, handle, 0), CUDA_SUCCESS);
     DRIVER(cuMemRelease)(handle);
   }
-  const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  const CUmemAccessDesc access{.location = properties.location,
+                               .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
   ASSERT_EQ(DRIVER(cuMemSetAccess)(base, size, &access, 1), CUDA_SUCCESS);
 
   auto* const device = reinterpret_cast<std::byte*>(base);

@@ -73,8 +73,8 @@ TEST(Process, WorkersLeaveSignalsAloneAndEndWithTheirEngine) {
         }
         unsigned long blocked = 0;
         status >> std::hex >> blocked;
-        EXPECT_NE(blocked & (1UL << (SIGINT - 1)), 0);
-        EXPECT_EQ(blocked & (1UL << (SIGSEGV - 1)), 0);
+        EXPECT_NE(blocked & (1UL << (SIGINT - 1U)), 0);
+        EXPECT_EQ(blocked & (1UL << (SIGSEGV - 1U)), 0);
       }
     }
     std::this_thread::sleep_for(50ms);  // A joined thread stays in /proc for a moment.

@@ -14,10 +14,11 @@ std::mt19937_64 make_random() {
   return std::mt19937_64((seed << 32U) + calls++);
 }
 
+namespace {
+
 // Sanitizers would spend most of the suite's time in here.
-[[gnu::no_sanitize("address", "thread", "undefined")]] static void fill(std::byte* data,
-                                                                        std::size_t words,
-                                                                        std::uint64_t state) {
+[[gnu::no_sanitize("address", "thread", "undefined")]] void fill(std::byte* data, std::size_t words,
+                                                                 std::uint64_t state) {
   for (std::size_t n = 0; n < words; ++n) {
     state ^= state << 13U;
     state ^= state >> 7U;
@@ -25,6 +26,8 @@ std::mt19937_64 make_random() {
     reinterpret_cast<std::uint64_t*>(data)[n] = state;
   }
 }
+
+}  // namespace
 
 bytes random_bytes(std::size_t size) {
   bytes made(size + 8);
@@ -69,7 +72,8 @@ testing::AssertionResult throws(hr::errc code, std::string_view words,
   try {
     action();
   } catch (const hr::error& problem) {
-    if (problem.code() == code && std::string_view(problem.what()).find(words) != words.npos) {
+    if (problem.code() == code &&
+        std::string_view(problem.what()).find(words) != std::string_view::npos) {
       return testing::AssertionSuccess();
     }
     return testing::AssertionFailure()

@@ -29,6 +29,10 @@ std::uint64_t* new_flag() {
   return flag;
 }
 
+[[gnu::no_sanitize("address", "undefined")]] void invert(std::byte* data, std::size_t size) {
+  for (std::size_t at = 0; at < size; ++at) data[at] = ~data[at];
+}
+
 }  // namespace
 
 void write_device(void* dst, byte_view from, int gpu) {
@@ -57,10 +61,6 @@ void queue_slow_work(hr::stream_ref stream, std::chrono::microseconds time) {
   } else {
     launch_spin(time, stream);
   }
-}
-
-[[gnu::no_sanitize("address", "undefined")]] static void invert(std::byte* data, std::size_t size) {
-  for (std::size_t at = 0; at < size; ++at) data[at] = ~data[at];
 }
 
 void queue_invert(void* data, std::size_t size, hr::stream_ref stream) {

@@ -15,8 +15,9 @@ __device__ std::uint64_t nanoseconds() {
 __global__ void spin(std::uint64_t duration) {
   const std::uint64_t start = nanoseconds();
   // The count bounds the loop even if the timer does not advance.
-  for (int turn = 0; turn < 1'000'000 && nanoseconds() - start < duration; ++turn)
+  for (int turn = 0; turn < 1'000'000 && nanoseconds() - start < duration; ++turn) {
     __nanosleep(1000);
+  }
 }
 
 __global__ void invert(unsigned char* data, std::size_t bytes) {

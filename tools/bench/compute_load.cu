@@ -10,8 +10,8 @@ namespace {
 __device__ float result;
 
 __global__ void multiply_add(int steps, float scale) {
-  float a = threadIdx.x;
-  float b = blockIdx.x;
+  auto a = static_cast<float>(threadIdx.x);
+  auto b = static_cast<float>(blockIdx.x);
   for (int step = 0; step < steps; ++step) {
     a = fmaf(a, scale, 1.0F);
     b = fmaf(b, scale, 2.0F);

@@ -87,7 +87,7 @@ std::vector<contender> file_uploaders(rig& gear, const open_file& file, std::siz
                        std::size_t) { how.move(gear.device_sink.data(), mapping->get(), bytes); },
             .verify =
                 [=, &gear] {
-                  mapping->reset();
+                  *mapping = nullptr;
                   return gear.device_sink_holds(gear.source.data(), bytes);
                 }};
   };

@@ -50,8 +50,9 @@ measurement measure(const std::vector<contender>& contenders, const schedule& tu
   for (int round = 0; round <= turns.rounds; ++round) {
     for (std::size_t n = 0; n < contenders.size(); ++n) {
       samples discarded;
-      if (!run_burst(contenders[n], turns, round == 0 ? discarded : taken[n]))
+      if (!run_burst(contenders[n], turns, round == 0 ? discarded : taken[n])) {
         result.verified = false;
+      }
     }
   }
   if (turns.rounds == 0) return result;

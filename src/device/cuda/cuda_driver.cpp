@@ -15,7 +15,7 @@ CUdeviceptr address_of(const void* data) {
   return reinterpret_cast<CUdeviceptr>(data);
 }
 
-memory_kind kind_of(CUmemorytype type, bool managed, bool in_reservation) {
+memory_kind kind_of(unsigned type, bool managed, bool in_reservation) {
   if (managed) return memory_kind::managed;
   if (type == CU_MEMORYTYPE_HOST) return memory_kind::pinned;
   if (type == CU_MEMORYTYPE_DEVICE) return memory_kind::device;
@@ -43,7 +43,7 @@ class cuda_driver final : public driver {
 
   memory_facts describe(const void* address) override {
     memory_facts facts;
-    CUmemorytype type{};
+    unsigned type = 0;
     unsigned managed = 0;
     std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
                      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,

@@ -209,9 +209,12 @@ class emulation final : public emulated_driver {
   gpu_state& gpu_at(int gpu) noexcept { return gpus_[static_cast<std::size_t>(gpu)]; }
 
   void check_context() {
-    if (entered_gpu < 0) fail(errc::device_failure, "no context is current");
-    if (gpu_at(entered_gpu).lost)
+    if (entered_gpu < 0) {
+      fail(errc::device_failure, "no context is current");
+    }
+    if (gpu_at(entered_gpu).lost) {
       fail(errc::device_failure, "work on the GPU failed: context lost");
+    }
   }
 
   void begin_call(const char* action) {

@@ -1,0 +1,28 @@
+# Shortcuts over the CMake presets. Each installs what it needs first.
+.PHONY: all bench test sanitize lint clean
+.NOTPARALLEL:
+
+all:
+	@scripts/setup
+	@test -f build/build.ninja || cmake --preset release
+	@cmake --build --preset release --target headrace_cli
+
+bench: all
+	build/bin/headrace bench $(ARGS)
+
+test: all
+	cmake --build --preset release
+	ctest --preset release
+
+sanitize:
+	@scripts/setup
+	for preset in asan tsan; do \
+	  cmake --preset $$preset && cmake --build --preset $$preset && ctest --preset $$preset -j 2 || exit; \
+	done
+
+lint: all
+	@scripts/setup --lint
+	scripts/lint
+
+clean:
+	rm -rf build build-asan build-tsan

@@ -7,5 +7,5 @@ add_compile_options(
 if(HEADRACE_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${HEADRACE_SANITIZE}>"
     "$<$<COMPILE_LANGUAGE:CXX>:-fno-sanitize-recover=all;-fno-omit-frame-pointer>")
-  add_link_options("$<HOST_LINK:-fsanitize=${HEADRACE_SANITIZE}>")
+  add_link_options(-fsanitize=${HEADRACE_SANITIZE})
 endif()

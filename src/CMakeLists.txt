@@ -44,8 +44,12 @@ target_include_directories(headrace INTERFACE
 target_compile_features(headrace INTERFACE cxx_std_20)
 target_link_libraries(headrace PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(headrace PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-# Worker threads run this code until the process ends, so dlclose must not unmap it.
+# Worker threads run this code until the process ends, so dlclose must not unmap it, nor a plugin
+# that holds the static library.
 target_link_options(headrace PRIVATE LINKER:-z,nodelete)
+if(NOT BUILD_SHARED_LIBS)
+  target_link_options(headrace INTERFACE LINKER:-z,nodelete)
+endif()
 set_target_properties(headrace PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 

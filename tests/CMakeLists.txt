@@ -37,7 +37,9 @@ endfunction()
 headrace_test(unit COMMAND unit_tests ENVIRONMENT HEADRACE_DEVICE=emulated)
 
 set(devices emulated)
+set(seeds 1)
 if(NOT HEADRACE_SANITIZE)
+  list(APPEND seeds 2 3)
   list(APPEND devices cuda)
 endif()
 foreach(device IN LISTS devices)
@@ -45,7 +47,7 @@ foreach(device IN LISTS devices)
   headrace_test(deadlock.${device}.one-connection COMMAND contract_tests --gtest_filter=Deadlock.*
     ENVIRONMENT HEADRACE_DEVICE=${device} CUDA_DEVICE_MAX_CONNECTIONS=1)
 endforeach()
-foreach(seed 1 2)
+foreach(seed IN LISTS seeds)
   headrace_test(contract.emulated.seed-${seed}
     COMMAND contract_tests --gtest_filter=-Huge.* --gtest_random_seed=${seed}
     ENVIRONMENT HEADRACE_DEVICE=emulated HEADRACE_EMULATED_SEED=${seed})

@@ -35,12 +35,19 @@ class HEADRACE_API transfer {
 
 /// Copies between any host memory and the GPU, or between GPU ranges; the direction is detected.
 /// The call is done with the host memory when it returns: the source may be overwritten, or the
-/// destination is filled. The GPU side is ordered on `stream`.
+/// destination is filled. The GPU side is ordered on `stream`. A default stream is that of the GPU
+/// that holds the memory, whichever GPU is current.
+///
+/// Like `cudaMemcpyAsync`, it may read a pageable source before earlier work on the stream has run.
+/// It does wait for an earlier `copy_async` into that source.
 HEADRACE_API void copy(void* dst, const void* src, std::size_t bytes, stream_ref stream = {});
 
 /// Treats any memory as CUDA treats pinned memory: returns early, and accesses both sides in stream
-/// order. Keep both ranges alive, and leave `dst` unread, until the transfer is ready; later work
-/// on `stream` needs no such care.
+/// order. Keep both ranges alive, and leave `dst` unread, until the transfer is ready. Later work
+/// on `stream` sees the result, except for CUDA's own pageable uploads, which ignore stream order.
+///
+/// When no staging lane is to be had, or the copy outgrows the stream's command queue, the call
+/// waits for earlier work on `stream`. So do not make that work wait for the calling thread.
 [[nodiscard]] HEADRACE_API transfer copy_async(void* dst, const void* src, std::size_t bytes,
                                                stream_ref stream = {});
 

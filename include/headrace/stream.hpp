@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <type_traits>
 
 struct CUstream_st;  // What cudaStream_t and CUstream point to.
 
@@ -24,6 +25,24 @@ constexpr std::uintptr_t stream_zero = per_thread_stream;
 constexpr std::uintptr_t stream_zero = legacy_stream;
 #endif
 
+template <class Stream>
+concept gets_stream = requires(const Stream& other) {
+  { other.get() } -> std::same_as<CUstream_st*>;
+};
+
+template <class Stream>
+concept wraps_stream = std::is_class_v<Stream> &&
+                       (gets_stream<Stream> || std::convertible_to<const Stream&, CUstream_st*>);
+
+template <wraps_stream Stream>
+CUstream_st* unwrap_stream(const Stream& other) noexcept {
+  if constexpr (gets_stream<Stream>) {
+    return other.get();
+  } else {
+    return other;
+  }
+}
+
 }  // namespace detail
 
 /// True when `HEADRACE_DEVICE=emulated` has replaced the GPU. The choice is made once a process.
@@ -31,39 +50,40 @@ constexpr std::uintptr_t stream_zero = legacy_stream;
 
 // NOLINTBEGIN(misc-explicit-constructor): streams convert freely by design
 
-/// A stream that someone else owns. Converts from and to `cudaStream_t`, and from `stream` and
-/// `cuda::stream_ref`.
+/// A stream that someone else owns. Converts from and to `cudaStream_t`, and from `stream`,
+/// `cuda::stream_ref` and other classes that wrap one.
 class HEADRACE_API stream_ref {
  public:
   /// Stream 0 becomes the legacy or the per-thread stream, as it would in a CUDA call made here.
   /// `Zero` gives each meaning its own symbol, so a program may mix the two.
   template <std::uintptr_t Zero = detail::stream_zero>
-  stream_ref(CUstream_st* handle = nullptr) noexcept
-      : handle_(handle != nullptr ? handle : reinterpret_cast<CUstream_st*>(Zero)) {}
+  stream_ref(CUstream_st* handle = nullptr) noexcept : handle_(resolve<Zero>(handle)) {}
 
-  template <class Stream, std::uintptr_t Zero = detail::stream_zero>
-    requires requires(const Stream& other) {
-      { other.get() } -> std::same_as<CUstream_st*>;
-    }
-  stream_ref(const Stream& other) noexcept
-      : handle_(other.get() != nullptr ? other.get() : reinterpret_cast<CUstream_st*>(Zero)) {}
+  template <detail::wraps_stream Stream, std::uintptr_t Zero = detail::stream_zero>
+  stream_ref(const Stream& other) noexcept : handle_(resolve<Zero>(detail::unwrap_stream(other))) {}
 
   [[nodiscard]] CUstream_st* get() const noexcept { return handle_; }
   operator CUstream_st*() const noexcept { return handle_; }
 
   /// Runs `function` on another thread, in stream order. It may call neither CUDA nor Headrace.
   /// If it throws, the stream goes on, and its next `synchronize` rethrows the first exception.
+  /// What it captured is destroyed by a later `enqueue` or `synchronize`, on any stream.
   void enqueue(std::function<void()> function) const;
 
   /// Blocks until all the work queued so far has finished.
   void synchronize() const;
 
  private:
+  template <std::uintptr_t Zero>
+  static CUstream_st* resolve(CUstream_st* handle) noexcept {
+    return handle != nullptr ? handle : reinterpret_cast<CUstream_st*>(Zero);
+  }
+
   CUstream_st* handle_;
 };
 
 /// Owns a stream that does not synchronize with the legacy stream. Work still queued when it is
-/// destroyed runs to its end.
+/// destroyed runs to its end. Once moved from, it holds stream 0.
 class HEADRACE_API stream {
  public:
   /// `device` defaults to the calling thread's current GPU, or to GPU 0 if it has none.

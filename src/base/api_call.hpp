@@ -16,7 +16,7 @@ auto api_call(const char* name, std::uint64_t bytes, const Body& body) {
   watch_fork();
   if (forked()) {
     fail(errc::invalid_state, name,
-         ": this process was forked from one that had used the GPU, and CUDA does not survive a "
+         ": this process was forked from one that had used Headrace, and CUDA does not survive a "
          "fork; spawn the process instead, or fork before the first use");
   }
   if (in_host_function()) {

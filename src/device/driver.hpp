@@ -41,6 +41,9 @@ struct context {
   bool primary = true;  ///< The context that the CUDA runtime and the frameworks share.
 };
 
+/// With `reading`, memory that is mapped read-only can be pinned too.
+enum class pin_for { reading, writing };
+
 /// What a driver needs to put a thread back as it found it. The values are its own business.
 struct thread_state {
   int context = 0;
@@ -71,7 +74,7 @@ class driver {
   virtual void* allocate(std::size_t bytes) = 0;
   virtual void free(void* data) noexcept = 0;
   /// Returns the address at which the GPU sees the memory.
-  virtual void* pin(void* data, std::size_t bytes) = 0;
+  virtual void* pin(void* data, std::size_t bytes, pin_for use) = 0;
   virtual void unpin(void* data) noexcept = 0;
   virtual void* create_stream() = 0;
   virtual void destroy_stream(void* stream) noexcept = 0;

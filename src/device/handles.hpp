@@ -48,8 +48,9 @@ struct pinning {
   void* device_address = nullptr;
 };
 
-inline pinning pin_memory(void* data, std::size_t bytes, const context& where) {
-  void* device_address = the_driver().pin(data, bytes);
+inline pinning pin_memory(void* data, std::size_t bytes, const context& where,
+                          pin_for use = pin_for::writing) {
+  void* device_address = the_driver().pin(data, bytes, use);
   return {.registration = {data, {.owner = where, .release = &driver::unpin}},
           .device_address = device_address};
 }

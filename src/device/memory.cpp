@@ -96,7 +96,7 @@ scoped_pin::scoped_pin(const void* data, std::size_t bytes, std::optional<int> d
     const context where = the_driver().primary_context(gpu);
     const context_scope scope(where);
     state_ = std::make_unique<state>();
-    state_->pin = pin_memory(const_cast<void*>(data), bytes, where);
+    state_->pin = pin_memory(const_cast<void*>(data), bytes, where, pin_for::reading);
   });
 }
 

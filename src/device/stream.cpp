@@ -1,6 +1,7 @@
 #include <headrace/stream.hpp>
 
 #include <exception>
+#include <list>
 #include <map>
 #include <mutex>
 #include <tuple>
@@ -14,46 +15,59 @@ namespace {
 
 using namespace detail;
 
-/// Exceptions from host functions, by stream, on their way to `synchronize`.
-class stream_failures {
+struct host_call {
+  std::function<void()> function;
+  std::uint64_t stream = 0;
+};
+
+/// What host functions leave behind: exceptions on their way to `synchronize`, and the functions
+/// themselves. Those may own GPU resources, which cannot be released from a stream's own thread.
+class leftovers {
  public:
-  static stream_failures& all() {
-    static auto* const failures = new stream_failures;  // Host functions may run during exit.
-    return *failures;
+  using call_list = std::list<host_call>;
+
+  static leftovers& all() {
+    static auto* const only = new leftovers;  // Host functions may run during exit.
+    return *only;
   }
 
-  void keep(std::uint64_t stream, const std::exception_ptr& failure) {
+  void keep(call_list& call, std::uint64_t stream, const std::exception_ptr& failure) {
     const std::scoped_lock lock(mutex_);
-    first_.try_emplace(stream, failure);
+    if (failure) first_failures_.try_emplace(stream, failure);
+    finished_.splice(finished_.end(), call);
   }
 
-  std::exception_ptr take(std::uint64_t stream) {
+  std::exception_ptr take_failure(std::uint64_t stream) {
     const std::scoped_lock lock(mutex_);
-    const auto entry = first_.extract(stream);
+    const auto entry = first_failures_.extract(stream);
     return entry ? entry.mapped() : nullptr;
+  }
+
+  void destroy_finished() {
+    call_list finished;  // Destroyed after the lock is released.
+    const std::scoped_lock lock(mutex_);
+    finished.swap(finished_);
   }
 
  private:
   std::mutex mutex_;
-  std::map<std::uint64_t, std::exception_ptr> first_;
+  std::map<std::uint64_t, std::exception_ptr> first_failures_;
+  call_list finished_;
 };
 
-struct host_call {
-  std::function<void()> function;
-  std::uint64_t stream = 0;
-
-  static void run(void* argument) noexcept {
-    in_host_function() = true;
-    std::unique_ptr<host_call> call(static_cast<host_call*>(argument));
-    try {
-      call->function();
-    } catch (...) {
-      stream_failures::all().keep(call->stream, std::current_exception());
-    }
-    call.reset();
-    in_host_function() = false;
+/// `argument` is a list of one call, which joins the finished ones without allocating.
+void run_host_call(void* argument) noexcept {
+  const std::unique_ptr<leftovers::call_list> call(static_cast<leftovers::call_list*>(argument));
+  std::exception_ptr failure;
+  in_host_function() = true;
+  try {
+    call->front().function();
+  } catch (...) {
+    failure = std::current_exception();
   }
-};
+  in_host_function() = false;
+  leftovers::all().keep(*call, call->front().stream, failure);
+}
 
 template <class Body>
 auto on_stream(const char* name, stream_handle stream, const Body& body) {
@@ -75,9 +89,10 @@ stream_handle handle_of(const stream& owner, const char* name) {
 void stream_ref::enqueue(std::function<void()> function) const {
   on_stream("enqueue", handle_, [&](driver& device, std::uint64_t id) {
     if (!function) fail(errc::invalid_argument, "the function is empty");
-    auto call =
-        std::make_unique<host_call>(host_call{.function = std::move(function), .stream = id});
-    device.call(host_call::run, call.get(), handle_);
+    leftovers::all().destroy_finished();
+    auto call = std::make_unique<leftovers::call_list>();
+    call->push_back({.function = std::move(function), .stream = id});
+    device.call(run_host_call, call.get(), handle_);
     std::ignore = call.release();
   });
 }
@@ -85,7 +100,8 @@ void stream_ref::enqueue(std::function<void()> function) const {
 void stream_ref::synchronize() const {
   const auto failure = on_stream("synchronize", handle_, [&](driver& device, std::uint64_t id) {
     device.synchronize(handle_);
-    return stream_failures::all().take(id);
+    leftovers::all().destroy_finished();
+    return leftovers::all().take_failure(id);
   });
   if (failure) std::rethrow_exception(failure);
 }

@@ -8,26 +8,29 @@
 
 namespace headrace::detail {
 
-/// Looks at and waits for the work that was on a stream before a copy, asking the driver no more
-/// than it must.
-class engine_core::stream_waiter {
- public:
-  explicit stream_waiter(stream_handle stream) : stream_(stream) {}
+namespace {
 
-  bool idle() {
-    idle_ = idle_ || the_driver().idle(stream_);
-    return idle_;
+/// Waits until work queued now would start. An event says so, and `synchronize` may not: an empty
+/// blocking stream is idle even while its next command would have to wait for the legacy stream.
+void await_turn(const copy_request& request) {
+  const owned_handle turn = make_event(request.where);
+  the_driver().record(turn.get(), request.stream);
+  the_driver().await(turn.get());
+}
+
+/// Runs driver calls that leave work on user memory in the stream. If one fails, the caller has
+/// nothing to wait on and may free that memory, so we wait first.
+template <class Calls>
+void draining_on_error(stream_handle stream, const Calls& calls) {
+  try {
+    calls();
+  } catch (...) {
+    the_driver().synchronize(stream);
+    throw;
   }
+}
 
-  void await_earlier_work() {
-    if (!idle()) the_driver().synchronize(stream_);
-    idle_ = true;
-  }
-
- private:
-  stream_handle stream_;
-  bool idle_ = false;
-};
+}  // namespace
 
 std::shared_ptr<engine_core> engine_core::make(const engine_options& options) {
   return {new engine_core(resolve_settings(options)), [](const engine_core* core) {
@@ -55,13 +58,14 @@ void engine_core::copy(const copy_request& request) {
   refuse_capture(request.stream);
   ++copies_;
   if (request.pageable_way) {
-    stream_waiter stream(request.stream);
-    copy_pageable(request, *request.pageable_way, stream);
+    copy_pageable(request, *request.pageable_way, false);
     return;
   }
   device.copy(request.dst, request.src, request.bytes, request.stream);
   direct_bytes_ += request.bytes;
-  if (request.host_visible) device.synchronize(request.stream);
+  if (request.host_visible) {
+    draining_on_error(request.stream, [&] { device.synchronize(request.stream); });
+  }
 }
 
 std::unique_ptr<flight> engine_core::copy_async(const copy_request& request) {
@@ -70,35 +74,33 @@ std::unique_ptr<flight> engine_core::copy_async(const copy_request& request) {
   refuse_capture(request.stream);
   ++copies_;
   auto under_way = std::make_unique<flight>(request.where, shared_from_this());
+  const extent written = addresses(request.dst, request.writes_host ? request.bytes : 0);
 
   if (request.pageable_way) {
     const direction way = *request.pageable_way;
-    stream_waiter stream(request.stream);
-    if (stages_async(facts_of(request, way), [&] { return stream.idle(); })) {
+    bool our_turn = false;
+    const auto poll_turn = [&] {
+      device.record(under_way->event(), request.stream);
+      return our_turn = device.reached(under_way->event());
+    };
+    if (stages_async(facts_of(request, way), poll_turn)) {
       if (const auto lease = lanes_.acquire({.where = request.where,
                                              .stream_id = device.stream_id(request.stream),
                                              .bytes = request.bytes,
                                              .urgent = true})) {
-        const extent written =
-            addresses(request.dst, way == direction::download ? request.bytes : 0);
-        under_way->attach(*lease, copy_by_lane(*lease, request, way, 0, under_way->event()),
-                          written);
+        auto job = copy_by_lane(*lease, request, way, 0, under_way->event());
+        under_way->follow(lease.get(), std::move(job), written);
         return under_way;
       }
     }
-    stream.await_earlier_work();
-    copy_pageable(request, way, stream);
+    if (!our_turn) await_turn(request);
+    copy_pageable(request, way, true);
   } else {
     device.copy(request.dst, request.src, request.bytes, request.stream);
     direct_bytes_ += request.bytes;
   }
-
-  try {
-    device.record(under_way->event(), request.stream);
-  } catch (...) {
-    device.synchronize(request.stream);  // With no transfer to wait for, the caller could not.
-    throw;
-  }
+  draining_on_error(request.stream, [&] { device.record(under_way->event(), request.stream); });
+  under_way->follow(nullptr, nullptr, request.pageable_way ? extent{} : written);
   return under_way;
 }
 
@@ -112,18 +114,25 @@ route_facts engine_core::facts_of(const copy_request& request, direction way) co
           .driver_is_fast = request.managed || settings_.facts.coherent_host};
 }
 
-void engine_core::copy_pageable(const copy_request& request, direction way, stream_waiter& stream) {
+void engine_core::copy_pageable(const copy_request& request, direction way, bool stream_idle) {
+  driver& device = the_driver();
   // The source is read now, but later work on a stream must see an asynchronous download's result.
-  if (way == direction::upload && pending_copy::will_write(addresses(request.src, request.bytes))) {
-    stream.await_earlier_work();
+  if (way == direction::upload && !stream_idle &&
+      pending_copy::will_write(addresses(request.src, request.bytes))) {
+    await_turn(request);
   }
-  if (!stages_blocking(facts_of(request, way), [&] { return stream.idle(); })) {
-    copy_by_driver(request, way, {.offset = 0, .size = request.bytes}, stream);
+  const auto poll_idle = [&] { return stream_idle = stream_idle || device.idle(request.stream); };
+  const auto by_driver = [&](extent part) {
+    if (uses_driver_staging(way, part.size) && !poll_idle()) device.synchronize(request.stream);
+    copy_by_driver(request, way, part);
+  };
+  if (!stages_blocking(facts_of(request, way), poll_idle)) {
+    by_driver({.offset = 0, .size = request.bytes});
     direct_bytes_ += request.bytes;
     return;
   }
 
-  const std::uint64_t stream_id = the_driver().stream_id(request.stream);
+  const std::uint64_t stream_id = device.stream_id(request.stream);
   for (std::size_t offset = 0; offset < request.bytes;) {
     const std::size_t left = request.bytes - offset;
     if (const auto lease =
@@ -132,20 +141,17 @@ void engine_core::copy_pageable(const copy_request& request, direction way, stre
       return;
     }
     const std::size_t size = lanes_.warm() ? std::min(left, fallback_slice_bytes) : left;
-    copy_by_driver(request, way, {.offset = offset, .size = size}, stream);
+    by_driver({.offset = offset, .size = size});
     fallback_bytes_ += size;
     offset += size;
   }
 }
 
-void engine_core::copy_by_driver(const copy_request& request, direction way, extent part,
-                                 stream_waiter& stream) {
+void engine_core::copy_by_driver(const copy_request& request, direction way, extent part) {
   driver& device = the_driver();
-  if (uses_driver_staging(way, part.size)) stream.await_earlier_work();
-
   // The driver is done with pageable memory when it returns, unless the GPU reaches it in place.
   bool must_wait = facts_of(request, way).driver_is_fast;
-  try {
+  draining_on_error(request.stream, [&] {
     for (std::size_t offset = part.offset; offset < part.end();) {
       const std::byte* host = request.host() + offset;
       const memory_facts facts = offset == 0 ? request.host_facts : device.describe(host);
@@ -158,11 +164,8 @@ void engine_core::copy_by_driver(const copy_request& request, direction way, ext
       device.copy(request.dst + offset, request.src + offset, size, request.stream);
       offset += size;
     }
-  } catch (...) {
     if (must_wait) device.synchronize(request.stream);
-    throw;
-  }
-  if (must_wait) device.synchronize(request.stream);
+  });
 }
 
 std::shared_ptr<host_job> engine_core::copy_by_lane(lane& staging, const copy_request& request,

@@ -30,14 +30,13 @@ class engine_core : public std::enable_shared_from_this<engine_core> {
 
  private:
   using clock = std::chrono::steady_clock;
-  class stream_waiter;
 
   explicit engine_core(engine_settings settings);
 
   [[nodiscard]] route_facts facts_of(const copy_request& request, direction way) const noexcept;
-  void copy_pageable(const copy_request& request, direction way, stream_waiter& stream);
-  void copy_by_driver(const copy_request& request, direction way, extent part,
-                      stream_waiter& stream);
+  /// `stream_idle` says that all earlier work is known to have run.
+  void copy_pageable(const copy_request& request, direction way, bool stream_idle);
+  void copy_by_driver(const copy_request& request, direction way, extent part);
   std::shared_ptr<host_job> copy_by_lane(lane& staging, const copy_request& request, direction way,
                                          std::size_t offset, void* completion);
 

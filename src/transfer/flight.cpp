@@ -16,21 +16,19 @@ flight::flight(const context& where, std::shared_ptr<const void> engine)
 flight::~flight() {
   if (forked()) return;
   try {
-    if (may_release()) {
+    if (!in_host_function() && (!exiting() || began_during_exit_)) {
       wait();
     } else if (job_) {
-      // The driver is out of reach, so a stream that has failed cannot be told from a slow one.
-      if (exiting()) job_->abandon();
-      help_until(*job_, job_->range().end, {});
+      help_until(*job_, job_->range().end, {});  // At exit, a job that is stuck gets abandoned.
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the job has ended
   }
 }
 
-void flight::attach(lane& staging, std::shared_ptr<host_job> job, extent written) {
-  lane_ = &staging;
+void flight::follow(lane* staging, std::shared_ptr<host_job> job, extent written) {
+  lane_ = staging;
   job_ = std::move(job);
-  listing_.emplace(*job_, written);
+  if (job_ || written.size != 0) listing_.emplace(job_.get(), written);
 }
 
 bool flight::ready() {
@@ -46,7 +44,7 @@ void flight::wait() {
   });
 }
 
-/// Whoever hears of a failure may free the memory at once, so the job is ended first.
+/// Whoever hears of a failure may free the memory at once, so the copy is ended first.
 template <class Poll>
 bool flight::settle(const Poll& poll) {
   if (complete_) return true;
@@ -55,6 +53,8 @@ bool flight::settle(const Poll& poll) {
   } catch (...) {
     if (job_ && !job_->finished()) {
       wind_down(*lane_, *job_, [this] { event_reached(); }, [this] { await_event(); });
+    } else if (!job_) {
+      await_event();  // A DMA may still be running. If the GPU has stopped, this throws instead.
     }
     throw;
   }

@@ -22,8 +22,9 @@ class flight {
 
   [[nodiscard]] void* event() const noexcept { return event_.get(); }
 
-  /// `written` is the host memory that the job writes, if any.
-  void attach(lane& staging, std::shared_ptr<host_job> job, extent written);
+  /// Call once the copy is queued. The lane and the job are null unless it is staged. `written` is
+  /// the host memory that it has yet to write, if any.
+  void follow(lane* staging, std::shared_ptr<host_job> job, extent written);
 
   bool ready();
   void wait();
@@ -41,6 +42,7 @@ class flight {
   lane* lane_ = nullptr;
   std::shared_ptr<host_job> job_;
   std::optional<pending_copy> listing_;
+  bool began_during_exit_ = exiting();
   std::atomic<bool> complete_{false};
 };
 

@@ -26,13 +26,17 @@ void lane::prepare(const context& where, const placement& place, worker_pool& wo
   ring_ = ring::over(data, static_cast<std::byte*>(pin_.device_address), bytes_);
 
   // Copies that a reset cut short will never hear from the GPU.
-  break_off();
+  {
+    const std::scoped_lock lock(mutex_);
+    abandon_jobs();
+  }
   for (backoff wait; ring_.host.value() < end_;) {
     if (const auto nap = wait.pause()) std::this_thread::sleep_for(*nap);
   }
   catch_up();
   const std::scoped_lock lock(mutex_);
   workers_ = &workers;
+  prepared_at_ = end_;
   broken_ = false;
 }
 
@@ -60,9 +64,14 @@ bool lane::confirm_idle() {
   return true;
 }
 
-void lane::break_off() noexcept {
+void lane::break_off(const host_job& failed) noexcept {
   const std::scoped_lock lock(mutex_);
+  if (failed.range().end <= prepared_at_) return;
   broken_ = true;
+  abandon_jobs();
+}
+
+void lane::abandon_jobs() noexcept {
   for (const auto& job : jobs_) job->abandon();
 }
 

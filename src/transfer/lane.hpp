@@ -32,9 +32,9 @@ class lane {
   std::shared_ptr<host_job> start(std::unique_ptr<const payload> load, const staging_plan& plan,
                                   bool gated);
 
-  /// For when the GPU has stopped: abandons every copy, and retires the lane until the GPU is
-  /// reset. Any thread may call it.
-  void break_off() noexcept;
+  /// For when the GPU has stopped under `failed`: abandons every copy, and retires the lane until
+  /// the GPU is reset. Any thread may call it. It does nothing if that reset has come already.
+  void break_off(const host_job& failed) noexcept;
   [[nodiscard]] bool broken() const noexcept { return broken_; }
 
   /// The last value that the stream was told to write to the device cursor. A short blocking upload
@@ -59,6 +59,7 @@ class lane {
   [[nodiscard]] void* last_use() const noexcept { return last_use_.get(); }
 
  private:
+  void abandon_jobs() noexcept;
   void promote() noexcept;
 
   std::size_t bytes_;
@@ -75,6 +76,7 @@ class lane {
   spin_mutex mutex_;  // Workers take it, so it is never held across a driver call.
   std::deque<std::shared_ptr<host_job>> jobs_;
   bool front_posted_ = false;
+  std::uint64_t prepared_at_ = 0;  // Slots before this belong to an earlier context.
 };
 
 }  // namespace headrace::detail

@@ -1,9 +1,12 @@
 #include "transfer/pending.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
+#include <limits>
 #include <mutex>
 #include <thread>
 #include <tuple>
@@ -13,65 +16,103 @@
 namespace headrace::detail {
 namespace {
 
+constinit std::atomic<bool> ever_listed{false};
 // Lets a program without asynchronous downloads skip the lock.
 constinit std::atomic<std::size_t> listed_downloads{0};
+
+/// An `atexit` handler runs after the destructors of all statics made since it was registered. The
+/// exiting thread's thread-locals go before any of them, and that thread is nearly always the
+/// first.
+bool watch_main_thread() noexcept {
+  struct on_exit {
+    on_exit() = default;
+    on_exit(const on_exit&) = delete;
+    on_exit& operator=(const on_exit&) = delete;
+    ~on_exit() { pending_copy::finish_all_at_exit(); }
+  };
+  if (gettid() != getpid()) return false;
+  thread_local const on_exit watch;
+  return true;
+}
+
+const bool main_thread_watched = watch_main_thread();
 
 }  // namespace
 
 struct pending_copy::registry {
   std::mutex mutex;
-  std::list<const pending_copy*> copies;
+  by_address copies;        // By the first byte written. Uploads come last.
+  std::size_t longest = 0;  // No listed download is longer.
 
   static registry& get() {
     static registry* const only = [] {
       auto* made = new registry;  // Never destroyed: a static `transfer` may outlive it otherwise.
       std::ignore = std::atexit(finish_all_at_exit);
+      ever_listed = true;
       return made;
     }();
     return *only;
   }
 };
 
-pending_copy::pending_copy(host_job& job, extent written) : job_(&job), written_(written) {
+pending_copy::pending_copy(host_job* job, extent written) : job_(job), written_(written) {
+  if (!main_thread_watched && !exiting()) watch_main_thread();  // Another thread loaded us.
   registry& all = registry::get();
   const std::scoped_lock lock(all.mutex);
-  position_ = all.copies.insert(all.copies.end(), this);
-  if (written_.size != 0) ++listed_downloads;
+  const bool download = written_.size != 0;
+  position_ = all.copies.emplace(
+      download ? written_.offset : std::numeric_limits<std::size_t>::max(), this);
+  all.longest = std::max(all.longest, written_.size);
+  if (download) ++listed_downloads;
 }
 
 pending_copy::~pending_copy() {
   if (forked()) return;
   registry& all = registry::get();
   const std::scoped_lock lock(all.mutex);
-  all.copies.erase(position_);
-  if (written_.size != 0) --listed_downloads;
+  unlist(all);
+}
+
+void pending_copy::unlist(registry& all) noexcept {
+  if (!position_) return;
+  all.copies.erase(*position_);
+  position_.reset();
+  if (written_.size != 0 && --listed_downloads == 0) all.longest = 0;
 }
 
 bool pending_copy::will_write(extent range) {
   if (listed_downloads == 0) return false;
   registry& all = registry::get();
   const std::scoped_lock lock(all.mutex);
-  return std::ranges::any_of(all.copies, [range](const pending_copy* copy) {
-    return copy->written_.overlaps(range) && !copy->job_->finished();
-  });
+  auto next = all.copies.lower_bound(range.offset - std::min(range.offset, all.longest));
+  while (next != all.copies.end() && next->first < range.end()) {
+    pending_copy& copy = *(next++)->second;
+    if (copy.job_ != nullptr && copy.job_->finished()) {
+      copy.unlist(all);
+    } else if (copy.written_.overlaps(range)) {
+      return true;
+    }
+  }
+  return false;
 }
 
 void pending_copy::finish_all_at_exit() {
-  if (forked()) return;
+  if (forked() || !ever_listed) return;
   note_exit();
   registry& all = registry::get();
   const std::scoped_lock lock(all.mutex);
-  const auto await_all = [&all] {
+  for (const bool abandon : {false, true}) {
+    for (const auto& [address, copy] : all.copies) {
+      if (abandon && copy->job_ != nullptr) copy->job_->abandon();
+    }
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
-    for (const pending_copy* copy : all.copies) {
-      while (!copy->job_->finished() && std::chrono::steady_clock::now() < deadline) {
+    for (const auto& [address, copy] : all.copies) {
+      while (copy->job_ != nullptr && !copy->job_->finished() &&
+             std::chrono::steady_clock::now() < deadline) {
         std::this_thread::sleep_for(std::chrono::microseconds(200));
       }
     }
-  };
-  await_all();
-  for (const pending_copy* copy : all.copies) copy->job_->abandon();
-  await_all();
+  }
 }
 
 }  // namespace headrace::detail

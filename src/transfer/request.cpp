@@ -24,10 +24,16 @@ memory_facts check_side(const char* name, const void* data, std::size_t bytes) {
          range.end() - facts.allocation.end(), " bytes past its GPU allocation of ",
          facts.allocation.size, " bytes; copy at most ", facts.allocation.end() - range.offset);
   }
-  if (range.end() > facts.mapping.end() &&
-      !on_gpu(device.describe(static_cast<const std::byte*>(data) + bytes - 1))) {
-    fail(errc::invalid_argument, bytes, " bytes from ", name, " ", data,
-         " end past the GPU memory that is mapped there; map the whole range first");
+  // A reservation may have gaps between its mappings.
+  for (extent mapped = facts.mapping; mapped.size != 0 && mapped.end() < range.end();) {
+    const memory_facts next = device.describe(reinterpret_cast<const void*>(mapped.end()));
+    if (!on_gpu(next)) {
+      fail(errc::invalid_argument, bytes, " bytes from ", name, " ", data,
+           " run past the GPU memory that is mapped there; map the whole range, or copy at most ",
+           mapped.end() - range.offset);
+    }
+    if (next.mapping.end() <= mapped.end()) break;
+    mapped = next.mapping;
   }
   return facts;
 }
@@ -81,6 +87,7 @@ copy_request check_copy(void* dst, const void* src, std::size_t bytes, stream_ha
       .stream = stream,
       .gpu = gpu ? *gpu : choose_gpu(to, from),
       .host_visible = to.kind != memory_kind::device || from.kind != memory_kind::device,
+      .writes_host = !on_gpu(to),
       .managed = to.kind == memory_kind::managed || from.kind == memory_kind::managed};
   request.where = the_driver().context_for(stream, request.gpu);
   if (pageable(from, addresses(src, bytes))) {

@@ -21,6 +21,7 @@ struct copy_request {
   std::optional<direction> pageable_way{};
   memory_facts host_facts{};  ///< Of the first byte of that side.
   bool host_visible = false;  ///< Either side is memory that the host can use.
+  bool writes_host = false;   ///< The destination is pageable or pinned.
   bool managed = false;
 
   [[nodiscard]] const std::byte* host() const {

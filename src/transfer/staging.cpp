@@ -110,7 +110,7 @@ bool wind_down(lane& staging, host_job& job, const std::function<void()>& probe,
     await_stream();
     return true;
   } catch (...) {
-    staging.break_off();
+    staging.break_off(job);
     help_until(job, job.range().end, {});
     return false;
   }

@@ -63,6 +63,18 @@ TEST_P(Async, LaterBlockingUploadSeesTheDownloadThroughAnyEngine) {
   EXPECT_TRUE(to.holds(sent));
 }
 
+TEST_P(Async, LaterBlockingUploadSeesADownloadIntoAPinnedPartOfItsSource) {
+  guarded_device from(sent);
+  bytes around = random_bytes(size + (32 * KiB));
+  guarded_device to(around.size());
+  const hr::scoped_pin middle(&around[16 * KiB], size);
+  queue_slow_work(stream);
+  const hr::transfer down = engine.copy_async(&around[16 * KiB], from.data(), size, stream);
+  engine.copy(to.data(), around.data(), around.size(), stream);
+  stream.synchronize();
+  EXPECT_TRUE(to.holds(around));
+}
+
 TEST_P(Async, DroppingOrReplacingATransferWaitsForIt) {
   guarded_device device(sent);
   guarded_host dropped(size);

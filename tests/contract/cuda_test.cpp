@@ -91,19 +91,27 @@ TEST_F(Cuda, SpansTheMappedPartOfAReservationAndNoMore) {
   DRIVER(cuMemAddressFree)(base, 4 * size);
 }
 
-TEST_F(Cuda, LegacyStreamOrdersAgainstBlockingStreams) {
+TEST_F(Cuda, LegacyAndBlockingStreamsOrderEachOther) {
   cudaStream_t blocking = nullptr;
   ASSERT_EQ(cudaStreamCreate(&blocking), cudaSuccess);
-  hr::engine engine;
-  for (const std::size_t count : {100UL, size}) {
+  const auto check = [&](hr::engine& engine, cudaStream_t other, cudaStream_t own,
+                         std::size_t count) {
     guarded_device device(count);
     bytes source = poisoned(count);
-    queue_slow_work(blocking);
-    hr::stream_ref(blocking).enqueue([&] { std::memcpy(source.data(), sent.data(), count); });
-    const hr::transfer up = engine.copy_async(device.data(), source.data(), count, nullptr);
-    launch_invert(device.data(), count, blocking);
-    cudaStreamSynchronize(blocking);
-    EXPECT_TRUE(device.holds(inverted(source)));
+    queue_slow_work(other);
+    hr::stream_ref(other).enqueue([&] { std::memcpy(source.data(), sent.data(), count); });
+    const hr::transfer up = engine.copy_async(device.data(), source.data(), count, own);
+    launch_invert(device.data(), count, other);
+    cudaDeviceSynchronize();
+    EXPECT_TRUE(device.holds(inverted(source))) << count << " bytes on stream " << own;
+  };
+  for (const std::size_t budget : {8 * MiB, 0UL}) {
+    hr::engine engine({.pinned_budget_bytes = budget});
+    for (const std::size_t count : {100UL, size}) {
+      check(engine, blocking, cudaStreamLegacy, count);
+      check(engine, cudaStreamLegacy, blocking, count);
+      check(engine, cudaStreamLegacy, cudaStreamPerThread, count);
+    }
   }
   cudaStreamDestroy(blocking);
 }

@@ -1,4 +1,5 @@
 /// Devices that fail, or that lack something.
+#include <algorithm>
 #include <limits>
 #include <thread>
 
@@ -59,6 +60,32 @@ TEST_F(Fault, EachDeviceCallInTurnLeavesTheStreamAndTheEngineUsable) {
       ASSERT_EQ(engine.stats().staged_bytes, staged + (2 * (slot + 1))) << "the lane was lost";
     }
     EXPECT_GT(failures, 20);
+  }
+}
+
+TEST_F(Fault, NoErrorLeavesADmaRunningOnPinnedMemory) {
+  const bytes sent = random_bytes(MiB);
+  const hr::stream stream;
+  guarded_device device(sent);
+  hr::pinned_buffer pinned(MiB);
+  const std::span host(static_cast<std::byte*>(pinned.data()), MiB);
+  for (int call = 0; call < 10; ++call) {
+    queue_slow_work(stream);
+    emulation().calls_until_fault = 1 + (call / 2);
+    try {
+      if (call % 2 == 0) {
+        hr::copy(host.data(), device.data(), MiB, stream);
+      } else {
+        const hr::transfer down = hr::copy_async(host.data(), device.data(), MiB, stream);
+        down.wait();
+      }
+    } catch (const hr::error& problem) {
+      EXPECT_EQ(problem.code(), errc::device_failure);
+    }
+    emulation().calls_until_fault = 0;
+    std::ranges::fill(host, poison);
+    stream.synchronize();
+    EXPECT_TRUE(same(host, poisoned(MiB))) << call;
   }
 }
 

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <string>
 #include <thread>
+#include <tuple>
 
 #include "support/gpu.hpp"
 
@@ -84,9 +85,10 @@ TEST(Process, WorkersLeaveSignalsAloneAndEndWithTheirEngine) {
 
 TEST(Process, ExitInMidTransferKeepsItsStatus) {
   expect_to_pass_alone([] {
-    static bytes freed_at_exit(40 * MiB);
     static const hr::stream stream;
-    static hr::device_buffer device(freed_at_exit.size());
+    static hr::device_buffer device(40 * MiB);
+    hr::copy_async(device.data(), bytes(MiB).data(), MiB, stream).wait();
+    static bytes freed_at_exit(device.size());  // Made after anything that Headrace registers.
     std::vector<hr::transfer> never_waited;
     never_waited.reserve(4);
     for (int turn = 0; turn < 4; ++turn) {
@@ -99,15 +101,31 @@ TEST(Process, ExitInMidTransferKeepsItsStatus) {
 
 TEST(Process, ExitBehindAStalledStreamDoesNotHang) {
   expect_to_pass_alone([] {
-    static hr::transfer dropped_at_exit;
-    static bytes freed_at_exit(8 * MiB);
     static hr::engine engine;
     const hr::stream stream;
-    hr::device_buffer device(freed_at_exit.size());
+    hr::device_buffer device(8 * MiB);
+    engine.copy_async(device.data(), bytes(MiB).data(), MiB, stream).wait();
+    static bytes freed_at_exit(device.size());
+    static hr::transfer dropped_at_exit;
     const stall held(stream);
     dropped_at_exit = engine.copy_async(freed_at_exit.data(), device.data(), device.size(), stream);
     alarm(10);
     std::exit(passed);
+  });
+}
+
+TEST(Process, ExitHandlerMayStillCopy) {
+  expect_to_pass_alone([] {
+    static const bytes sent = random_bytes(3 * MiB);
+    static guarded_device device(sent.size());
+    hr::copy_async(device.data(), sent.data(), sent.size()).wait();
+    std::ignore = std::atexit([] {
+      guarded_host received(sent.size());
+      queue_slow_work(nullptr, 20ms);
+      std::ignore = hr::copy_async(received.data(), device.data(), sent.size());
+      _exit(received.holds(sent) ? passed : 1);
+    });
+    std::exit(1);
   });
 }
 

@@ -81,6 +81,26 @@ TEST(Stream, RunsHostFunctionsLaterAndInOrder) {
   EXPECT_EQ(order, (std::vector{0, 1, 2}));
 }
 
+TEST(Stream, ReleasesWhatAHostFunctionKeptAlive) {
+  const hr::stream stream;
+  auto buffer = std::make_shared<hr::pinned_buffer>(MiB);
+  const void* const data = buffer->data();
+  stream.enqueue([kept = std::move(buffer)] {});
+  stream.synchronize();
+  EXPECT_EQ(kind_of(data), memory_kind::pageable);
+}
+
+TEST(Stream, ConvertsFromOtherLibrariesWrappers) {
+  struct wrapper {
+    CUstream_st* handle;
+    operator CUstream_st*() const { return handle; }  // NOLINT(misc-explicit-constructor)
+  };
+  const hr::stream stream;
+  const hr::stream_ref converted = wrapper{stream.get()};
+  EXPECT_EQ(converted.get(), stream.get());
+  EXPECT_EQ(hr::stream_ref(wrapper{nullptr}).get(), hr::stream_ref().get());
+}
+
 TEST(Stream, RethrowsAHostFunctionsFirstExceptionOnce) {
   const hr::stream stream;
   const hr::stream other;

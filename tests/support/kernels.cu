@@ -1,8 +1,15 @@
 #include "support/kernels.hpp"
 
+#include <cuda/stream_ref>
+
 #include <array>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
+
+#include <headrace/headrace.hpp>
+
+static_assert(std::is_convertible_v<cuda::stream_ref, headrace::stream_ref>);
 
 namespace {
 

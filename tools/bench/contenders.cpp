@@ -24,6 +24,12 @@ mover plain_copy(const std::string& name, const headrace::stream& stream) {
           }};
 }
 
+mover plain_pageable_download(const headrace::stream& stream) {
+  return {.name = "cuda", .move = [&stream](void* dst, const void* src, std::size_t bytes) {
+            check(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDefault, stream));
+          }};
+}
+
 contender uploader(rig& gear, arena& from, workload work, const mover& how) {
   const auto offset = std::make_shared<std::size_t>();
   auto* const dst = static_cast<std::byte*>(gear.device_sink.data());
@@ -32,7 +38,7 @@ contender uploader(rig& gear, arena& from, workload work, const mover& how) {
       .prepare =
           [=, &gear, &from] {
             *offset = from.take(work.total());
-            gear.poison_device_sink(work.total());
+            gear.poison_on_device(gear.device_sink, work.total());
           },
       .run =
           [=, &from](std::size_t n) {
@@ -70,7 +76,7 @@ std::vector<contender> uploaders(rig& gear, workload work, const mover& ours) {
 std::vector<contender> downloaders(rig& gear, workload work, const mover& ours) {
   return {downloader(gear, gear.sink, work, ours),
           downloader(gear, gear.pinned_sink, work, plain_copy("link", gear.stream)),
-          downloader(gear, gear.sink, work, plain_copy("cuda", gear.stream))};
+          downloader(gear, gear.sink, work, plain_pageable_download(gear.stream))};
 }
 
 std::vector<contender> file_uploaders(rig& gear, const open_file& file, std::size_t offset,
@@ -81,7 +87,7 @@ std::vector<contender> file_uploaders(rig& gear, const open_file& file, std::siz
             .prepare =
                 [=, &gear, &file] {
                   *mapping = file.map(offset, bytes);
-                  gear.poison_device_sink(bytes);
+                  gear.poison_on_device(gear.device_sink, bytes);
                 },
             .run = [=, &gear](
                        std::size_t) { how.move(gear.device_sink.data(), mapping->get(), bytes); },

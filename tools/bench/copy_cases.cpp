@@ -123,7 +123,7 @@ measurement download_fresh(rig& gear, std::size_t bytes) {
   return gear.compare(
       {into_fresh(headrace_download(gear)),
        downloader(gear, gear.pinned_sink, {.bytes = bytes}, plain_copy("link", gear.stream)),
-       into_fresh(plain_copy("cuda", gear.stream))},
+       into_fresh(plain_pageable_download(gear.stream))},
       {.rounds = 3});
 }
 

@@ -32,6 +32,7 @@ void run_file_cases(const open_file& input, const device_choice& device, report&
     accumulate(up, gear.compare(file_uploaders(gear, input, offset, bytes), turns));
 
     // What comes back is what Headrace sent.
+    gear.poison_on_device(gear.device_source, bytes);
     headrace_upload(gear).move(gear.device_source.data(), input.map(offset, bytes).get(), bytes);
     accumulate(down,
                gear.compare(downloaders(gear, {.bytes = bytes}, headrace_download(gear)), turns));

@@ -120,11 +120,11 @@ void rig::synchronize(const headrace::stream& on) const {
   }
 }
 
-void rig::poison_device_sink(std::size_t bytes) {
+void rig::poison_on_device(headrace::device_buffer& buffer, std::size_t bytes) const {
   if (device.emulated) {
-    poison(static_cast<std::byte*>(device_sink.data()), bytes);
+    poison(static_cast<std::byte*>(buffer.data()), bytes);
   } else {
-    check(cudaMemsetAsync(device_sink.data(), poison_byte, bytes, stream));
+    check(cudaMemsetAsync(buffer.data(), poison_byte, bytes, stream));
     synchronize(stream);
   }
 }

@@ -61,7 +61,7 @@ class rig {
 
   void synchronize(const headrace::stream& on) const;
   /// Both go around Headrace, so that its faults cannot cancel out.
-  void poison_device_sink(std::size_t bytes);
+  void poison_on_device(headrace::device_buffer& buffer, std::size_t bytes) const;
   bool device_sink_holds(const std::byte* expected, std::size_t bytes);
 
   /// Runs a case. The emulated device runs Headrace alone, untimed.

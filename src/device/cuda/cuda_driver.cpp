@@ -124,7 +124,7 @@ class cuda_driver final : public driver {
 
   void free(void* data) noexcept override { cu_.MemFree(address_of(data)); }
 
-  void* pin(void* data, std::size_t bytes) override {
+  void* pin(void* data, std::size_t bytes, pin_for use) override {
     constexpr unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
     CUresult result = cu_.MemHostRegister(data, bytes, flags);
     if (result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) {
@@ -132,7 +132,8 @@ class cuda_driver final : public driver {
            " is pinned already; pin a range that does not overlap it");
     }
     // The result for a read-only mapping is one of these two, and does not say so.
-    if ((result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_OPERATING_SYSTEM) &&
+    if (use == pin_for::reading &&
+        (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_OPERATING_SYSTEM) &&
         cu_.MemHostRegister(data, bytes, flags | CU_MEMHOSTREGISTER_READ_ONLY) == CUDA_SUCCESS) {
       result = CUDA_SUCCESS;
     }

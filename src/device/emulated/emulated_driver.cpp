@@ -96,7 +96,7 @@ class emulation final : public emulated_driver {
     memory_.release(data);
   }
 
-  void* pin(void* data, std::size_t bytes) override {
+  void* pin(void* data, std::size_t bytes, pin_for /*use*/) override {
     begin_call("pinning");
     memory_.pin(data, bytes, entered_gpu, pin_limit);
     return data;

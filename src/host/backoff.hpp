@@ -28,16 +28,19 @@ class backoff {
 
   /// Call after each poll that found nothing. For `spin` it pauses briefly; after that it says how
   /// long to sleep, which is a small fraction of the time waited so far.
-  std::optional<duration> pause(duration spin = watchful_spin) noexcept {
+  ///
+  /// On a busy machine, giving way loses the core for milliseconds. That suits a worker, and anyone
+  /// who waits for a thread that may need this core; but not a caller who waits for the GPU.
+  std::optional<duration> pause(duration spin = watchful_spin, bool give_way = true) noexcept {
     using std::chrono::microseconds;
     const auto now = std::chrono::steady_clock::now();
     if (since_ == never) since_ = now;
     const duration waited = now - since_;
     if (waited >= spin) return std::min<duration>(waited / 64, microseconds(1000));
-    if (waited < microseconds(50)) {
+    if (waited < microseconds(50) || !give_way) {
       relax_cpu();
     } else {
-      std::this_thread::yield();  // The thread that we wait for may need this core.
+      std::this_thread::yield();
     }
     return {};
   }

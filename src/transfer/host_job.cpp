@@ -24,6 +24,11 @@ bool host_job::step() noexcept {
   return true;
 }
 
+bool host_job::pieces_in_hand() const noexcept {
+  const std::size_t claimed = std::min(bytes_, next_offset_.load(std::memory_order_relaxed));
+  return claimed != 0 && !reached(range_.begin + divide_up(claimed, slot_bytes));
+}
+
 std::optional<extent> host_job::claim_piece(bool skip) noexcept {
   std::size_t offset = 0;
   if (may_move(bytes_ - 1, skip) && !exhausted_.load(std::memory_order_relaxed)) {

@@ -33,6 +33,8 @@ class host_job final : public task {
   [[nodiscard]] bool reached(std::uint64_t slot) const noexcept {
     return ring_.host.value() >= slot;
   }
+  /// Whether threads have claimed pieces that the cursor has yet to pass.
+  [[nodiscard]] bool pieces_in_hand() const noexcept;
   [[nodiscard]] bool skipped_pieces() const noexcept { return skipped_; }
 
   [[nodiscard]] const payload& load() const noexcept { return *load_; }

@@ -95,7 +95,7 @@ void help_until(host_job& job, std::uint64_t slot, const std::function<void()>& 
   for (backoff wait; !job.reached(slot);) {
     if (job.step()) {
       wait.reset();
-    } else if (const auto nap = wait.pause()) {
+    } else if (const auto nap = wait.pause(backoff::watchful_spin, job.pieces_in_hand())) {
       if (probe) probe();
       std::this_thread::sleep_for(*nap);
     }

@@ -58,6 +58,14 @@ if(cuda IN_LIST devices)
 endif()
 
 headrace_test(example.01 COMMAND 01_round_trip ENVIRONMENT HEADRACE_DEVICE=emulated)
+
+add_library(nvtx_listener MODULE support/nvtx_listener.cpp)
+target_link_libraries(nvtx_listener PRIVATE CUDA::toolkit)
+headrace_test(nvtx COMMAND 01_round_trip
+  ENVIRONMENT HEADRACE_DEVICE=emulated NVTX_INJECTION64_PATH=$<TARGET_FILE:nvtx_listener>)
+set_tests_properties(nvtx PROPERTIES
+  PASS_REGULAR_EXPRESSION "range copy 64000000.*range copy_async 64000000.*range wait")
+
 if(HEADRACE_BUILD_TOOLS)
   find_package(Python3 REQUIRED COMPONENTS Interpreter)
   headrace_test(command COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/command_test.py

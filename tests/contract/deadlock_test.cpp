@@ -33,9 +33,8 @@ class Deadlock : public testing::Test {
         std::this_thread::sleep_for(1ms);
       }
     });
+    while (disturbances_ == 0) std::this_thread::yield();
   }
-
-  void TearDown() override { EXPECT_GT(disturbances_, 0); }
 
   /// Each thread keeps a chain of copies in flight on each of its streams.
   static void hammer(hr::engine& engine, int threads, int streams_each, std::size_t size) {

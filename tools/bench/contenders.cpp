@@ -24,8 +24,8 @@ mover plain_copy(const std::string& name, const headrace::stream& stream) {
           }};
 }
 
-mover plain_pageable_download(const headrace::stream& stream) {
-  return {.name = "cuda", .move = [&stream](void* dst, const void* src, std::size_t bytes) {
+mover plain_call(const std::string& name, const headrace::stream& stream) {
+  return {.name = name, .move = [&stream](void* dst, const void* src, std::size_t bytes) {
             check(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDefault, stream));
           }};
 }
@@ -76,7 +76,7 @@ std::vector<contender> uploaders(rig& gear, workload work, const mover& ours) {
 std::vector<contender> downloaders(rig& gear, workload work, const mover& ours) {
   return {downloader(gear, gear.sink, work, ours),
           downloader(gear, gear.pinned_sink, work, plain_copy("link", gear.stream)),
-          downloader(gear, gear.sink, work, plain_pageable_download(gear.stream))};
+          downloader(gear, gear.sink, work, plain_call("cuda", gear.stream))};
 }
 
 std::vector<contender> file_uploaders(rig& gear, const open_file& file, std::size_t offset,

@@ -22,8 +22,8 @@ mover headrace_upload(rig& gear);
 mover headrace_download(rig& gear);
 /// `cudaMemcpyAsync`: "cuda" on pageable memory, and "link" on pinned.
 mover plain_copy(const std::string& name, const headrace::stream& stream);
-/// That call blocks until it is done, so it needs no synchronization.
-mover plain_pageable_download(const headrace::stream& stream);
+/// The call alone, for a case that synchronizes later, or for a pageable download, which blocks.
+mover plain_call(const std::string& name, const headrace::stream& stream);
 
 /// What each run of a burst copies: `bytes`, to or from a place of its own.
 struct workload {

@@ -37,8 +37,8 @@ mover headrace_async(rig& gear) {
           }};
 }
 
-std::vector<contender> pinned_uploaders(rig& gear, workload work, const mover& /*ours*/) {
-  return {uploader(gear, gear.pinned_source, work, headrace_upload(gear)),
+std::vector<contender> pinned_uploaders(rig& gear, workload work, const mover& ours) {
+  return {uploader(gear, gear.pinned_source, work, ours),
           uploader(gear, gear.pinned_source, work, plain_copy("link", gear.stream))};
 }
 
@@ -68,11 +68,6 @@ measurement duplex(rig& gear, std::size_t bytes) {
               started.push_back(hr::copy_async(dst, src, size, on));
             }};
   };
-  const auto plain = [](const char* name, const hr::stream& on) -> mover {
-    return {.name = name, .move = [&on](void* dst, const void* src, std::size_t size) {
-              check(cudaMemcpyAsync(dst, src, size, cudaMemcpyDefault, on));
-            }};
-  };
   const auto finish = [&] {
     for (const hr::transfer& transfer : started) transfer.wait();
     started.clear();
@@ -94,13 +89,14 @@ measurement duplex(rig& gear, std::size_t bytes) {
     other.get();
     finish();
   };
-  const contender cuda_up = uploader(gear, gear.source, half, plain("cuda", gear.stream));
-  const contender cuda_down = downloader(gear, gear.sink, half, plain("cuda", gear.other_stream));
+  const contender cuda_up = uploader(gear, gear.source, half, plain_call("cuda", gear.stream));
+  const contender cuda_down =
+      downloader(gear, gear.sink, half, plain_call("cuda", gear.other_stream));
   return gear.compare(
       {both_ways(uploader(gear, gear.source, half, ours(gear.stream)),
                  downloader(gear, gear.sink, half, ours(gear.other_stream)), from_one_thread),
-       both_ways(uploader(gear, gear.pinned_source, half, plain("link", gear.stream)),
-                 downloader(gear, gear.pinned_sink, half, plain("link", gear.other_stream)),
+       both_ways(uploader(gear, gear.pinned_source, half, plain_call("link", gear.stream)),
+                 downloader(gear, gear.pinned_sink, half, plain_call("link", gear.other_stream)),
                  from_one_thread),
        both_ways(cuda_up, cuda_down, from_one_thread),
        both_ways(cuda_up, cuda_down, from_two_threads)},
@@ -123,7 +119,7 @@ measurement download_fresh(rig& gear, std::size_t bytes) {
   return gear.compare(
       {into_fresh(headrace_download(gear)),
        downloader(gear, gear.pinned_sink, {.bytes = bytes}, plain_copy("link", gear.stream)),
-       into_fresh(plain_pageable_download(gear.stream))},
+       into_fresh(plain_call("cuda", gear.stream))},
       {.rounds = 3});
 }
 
@@ -197,15 +193,8 @@ measurement allocate_pinned(rig& gear, std::size_t bytes) {
     return hr::stats(gear.device.gpu).direct_bytes == direct_before + bytes &&
            same_bytes(static_cast<std::byte*>(pinned.get()), gear.source.data(), bytes);
   };
-  const auto ours = [&](std::size_t) {
-    const auto buffer = std::make_shared<hr::pinned_buffer>(bytes, gear.device.gpu);
-    memory = {buffer, buffer->data()};
-  };
-  const auto plain = [&](std::size_t) {
-    void* data = nullptr;
-    check(cudaHostAlloc(&data, bytes, cudaHostAllocDefault));
-    memory = {data, cudaFreeHost};
-  };
+  const auto ours = [&](std::size_t) { memory = pinned_by_headrace(bytes, gear.device.gpu); };
+  const auto plain = [&](std::size_t) { memory = pinned_by_cuda(bytes); };
   return gear.compare({{.name = "headrace", .prepare = [] {}, .run = ours, .verify = usable},
                        {.name = "cuda", .prepare = [] {}, .run = plain, .verify = usable}},
                       {.rounds = 3});

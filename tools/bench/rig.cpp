@@ -36,13 +36,7 @@ void for_blocks(std::size_t bytes, const Body& body) {
 }
 
 std::shared_ptr<void> allocate_pinned(const device_choice& device, std::size_t bytes) {
-  if (device.emulated) {
-    const auto buffer = std::make_shared<headrace::pinned_buffer>(bytes);
-    return {buffer, buffer->data()};
-  }
-  void* data = nullptr;
-  check(cudaHostAlloc(&data, bytes, cudaHostAllocDefault));
-  return {data, cudaFreeHost};
+  return device.emulated ? pinned_by_headrace(bytes, device.gpu) : pinned_by_cuda(bytes);
 }
 
 }  // namespace
@@ -69,6 +63,17 @@ std::shared_ptr<void> allocate_pageable(std::size_t bytes) {
   std::shared_ptr<void> memory(std::malloc(bytes), std::free);
   if (!memory) throw std::runtime_error(fmt::format("cannot allocate {} bytes on the host", bytes));
   return memory;
+}
+
+std::shared_ptr<void> pinned_by_headrace(std::size_t bytes, int gpu) {
+  const auto buffer = std::make_shared<headrace::pinned_buffer>(bytes, gpu);
+  return {buffer, buffer->data()};
+}
+
+std::shared_ptr<void> pinned_by_cuda(std::size_t bytes) {
+  void* data = nullptr;
+  check(cudaHostAlloc(&data, bytes, cudaHostAllocDefault));
+  return {data, cudaFreeHost};
 }
 
 rig::rig(device_choice chosen, std::size_t bytes)

@@ -45,6 +45,8 @@ class arena {
 };
 
 std::shared_ptr<void> allocate_pageable(std::size_t bytes);
+std::shared_ptr<void> pinned_by_headrace(std::size_t bytes, int gpu);
+std::shared_ptr<void> pinned_by_cuda(std::size_t bytes);
 
 /// The buffers and streams that the cases share. The three sources hold the same bytes, and the
 /// sinks hold poison whenever no burst is running.

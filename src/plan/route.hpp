@@ -31,7 +31,7 @@ constexpr bool uses_driver_staging(direction way, std::size_t bytes) {
   return way == direction::download || bytes > small_copy_bytes;
 }
 
-/// `stream_idle` is called only where it matters, since it costs a twentieth of a tiny copy.
+/// `stream_idle` is called only where it matters, since it can cost a seventh of a tiny copy.
 template <class Query>
 constexpr bool stages_blocking(const route_facts& copy, const Query& stream_idle) {
   if (!copy.has_lanes || copy.driver_is_fast) return false;

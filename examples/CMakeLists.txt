@@ -1,2 +1,4 @@
-add_executable(01_round_trip 01_round_trip.cpp)
-target_link_libraries(01_round_trip PRIVATE headrace::headrace)
+foreach(example 01_round_trip 02_shapes)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE headrace::headrace)
+endforeach()

@@ -1,13 +1,21 @@
 find_package(Threads REQUIRED)
 
+headrace_embed_kernels(kernels/kernels.cu kernel_image.cpp)
+
 # The tests link these objects directly, to reach what the library hides.
 add_library(headrace_objects OBJECT
   base/process.cpp
+  base/strip.cpp
   base/trace.cpp
   base/units.cpp
+  host/converter.cpp
   host/copy_loops.cpp
   host/cpu_budget.cpp
+  host/mappings.cpp
+  host/packer.cpp
   host/pages.cpp
+  host/simd.cpp
+  host/strips.cpp
   host/system_files.cpp
   host/threads.cpp
   host/topology.cpp
@@ -20,19 +28,38 @@ add_library(headrace_objects OBJECT
   device/emulated/emulated_driver.cpp
   device/memory.cpp
   device/stream.cpp
+  kernels/kernel_set.cpp
+  kernel_image.cpp
+  plan/array_plan.cpp
+  plan/batch_routes.cpp
+  plan/sorting.cpp
   plan/staging_plan.cpp
+  transfer/array_payload.cpp
+  transfer/array_request.cpp
+  transfer/batch_request.cpp
   transfer/engine.cpp
   transfer/engine_core.cpp
+  transfer/engine_shapes.cpp
   transfer/flight.cpp
   transfer/host_job.cpp
   transfer/lane.cpp
   transfer/lane_pool.cpp
+  transfer/memory_survey.cpp
   transfer/pending.cpp
+  transfer/piece_queue.cpp
   transfer/request.cpp
+  transfer/row_numbers.cpp
+  transfer/run_payload.cpp
   transfer/settings.cpp
-  transfer/staging.cpp)
+  transfer/staging.cpp
+  transfer/view_checks.cpp)
 target_include_directories(headrace_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_include_directories(headrace_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+# Conversions must give the same bits under any flags of a parent project, and be vectorized.
+target_compile_options(headrace_objects PRIVATE -fno-fast-math -fno-math-errno -fno-trapping-math)
+set_source_files_properties(host/converter.cpp host/packer.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
+set_source_files_properties(kernel_image.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(headrace_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(headrace_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)

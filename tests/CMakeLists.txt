@@ -1,16 +1,22 @@
 find_package(GTest REQUIRED)
 
-add_library(test_support OBJECT support/bytes.cpp support/gpu.cpp support/kernels.cu support/main.cpp)
+add_library(test_support OBJECT support/bytes.cpp support/gpu.cpp support/kernels.cu support/main.cpp
+  support/reference.cpp support/shapes.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC headrace_objects GTest::gtest CUDA::cudart_static)
 
 add_executable(unit_tests
   unit/host_test.cpp
   unit/machine_test.cpp
-  unit/plan_test.cpp)
+  unit/number_test.cpp
+  unit/plan_test.cpp
+  unit/shape_plan_test.cpp)
 add_executable(contract_tests
+  contract/array_rules_test.cpp
+  contract/array_test.cpp
   contract/async_test.cpp
   contract/bad_input_test.cpp
+  contract/batch_test.cpp
   contract/copy_test.cpp
   contract/cuda_test.cpp
   contract/deadlock_test.cpp
@@ -18,7 +24,10 @@ add_executable(contract_tests
   contract/fault_test.cpp
   contract/per_thread_test.cpp
   contract/process_test.cpp
-  contract/resources_test.cpp)
+  contract/resources_test.cpp
+  contract/shape_fault_test.cpp)
+# This one must be alone in asking for per-thread default streams.
+set_source_files_properties(contract/per_thread_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 get_target_property(_whole_program headrace_objects INTERPROCEDURAL_OPTIMIZATION_RELEASE)
 foreach(target unit_tests contract_tests)
   if(_whole_program)
@@ -32,6 +41,9 @@ function(headrace_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "COMMAND;ENVIRONMENT")
   add_test(NAME ${name} COMMAND ${arg_COMMAND})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${arg_ENVIRONMENT}" SKIP_RETURN_CODE 77)
+  if(HEADRACE_DEVICE=cuda IN_LIST arg_ENVIRONMENT)
+    set_tests_properties(${name} PROPERTIES RESOURCE_LOCK gpu)
+  endif()
 endfunction()
 
 headrace_test(unit COMMAND unit_tests ENVIRONMENT HEADRACE_DEVICE=emulated)
@@ -58,6 +70,7 @@ if(cuda IN_LIST devices)
 endif()
 
 headrace_test(example.01 COMMAND 01_round_trip ENVIRONMENT HEADRACE_DEVICE=emulated)
+headrace_test(example.02 COMMAND 02_shapes ENVIRONMENT HEADRACE_DEVICE=emulated)
 
 add_library(nvtx_listener MODULE support/nvtx_listener.cpp)
 target_link_libraries(nvtx_listener PRIVATE CUDA::toolkit)

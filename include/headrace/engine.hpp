@@ -1,5 +1,7 @@
 #pragma once
 
+#include <headrace/array_copy.hpp>
+#include <headrace/batch.hpp>
 #include <headrace/copy.hpp>
 #include <headrace/export.hpp>
 #include <headrace/stream.hpp>
@@ -8,6 +10,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 
 namespace headrace {
 
@@ -26,14 +29,19 @@ struct engine_options {
   std::optional<std::size_t> pinned_budget_bytes{};
   /// HEADRACE_NUMA_NODE. Where the workers and the staging memory live. Default: the GPU's node.
   std::optional<int> numa_node{};
+  /// HEADRACE_KERNELS, 0 or 1. False forbids kernels in every call, and loads none. Default: true.
+  std::optional<bool> kernels{};
 };
 
-/// Counts since the engine was made. Each byte of a copy is counted once, when it is queued.
+/// Counts since the engine was made. A copy's bytes are counted when it is queued, in the type that
+/// crosses the link, and each in one of the first three ways.
 struct engine_stats {
   std::uint64_t copies = 0;
   std::uint64_t staged_bytes = 0;    ///< Went through the engine's pinned memory.
   std::uint64_t direct_bytes = 0;    ///< Went to the driver, since staging could not help.
   std::uint64_t fallback_bytes = 0;  ///< Went to the driver, since no staging lane was ready.
+  std::uint64_t kernel_bytes = 0;    ///< Of all those, the bytes that a kernel moved.
+  std::uint64_t saved_bytes = 0;     ///< Staged bytes that packing has kept off the link so far.
   std::size_t pinned_bytes = 0;      ///< Staging memory held now.
   int threads = 0;                   ///< `engine_options::threads` as resolved.
 };
@@ -41,7 +49,8 @@ struct engine_stats {
 /// The worker threads and staging memory that serve one GPU. Any thread may call it at any time.
 class HEADRACE_API engine {
  public:
-  /// Starts the workers and pins the first lane, so that the first copy is already fast.
+  /// Starts the workers, pins the first lane and loads the kernels, so that the first copy is
+  /// already fast. The first load in a process waits for the GPU's queued work.
   explicit engine(const engine_options& options = {});
   engine(engine&&) noexcept;
   engine& operator=(engine&&) noexcept;
@@ -52,6 +61,27 @@ class HEADRACE_API engine {
   void copy(void* dst, const void* src, std::size_t bytes, stream_ref stream = {});
   [[nodiscard]] transfer copy_async(void* dst, const void* src, std::size_t bytes,
                                     stream_ref stream = {});
+
+  void copy(std::span<const piece> pieces, stream_ref stream = {},
+            const batch_options& options = {});
+  [[nodiscard]] transfer copy_async(std::span<const piece> pieces, stream_ref stream = {},
+                                    const batch_options& options = {});
+  void copy(const batch_plan& plan, stream_ref stream = {}, const batch_options& options = {});
+  [[nodiscard]] transfer copy_async(const batch_plan& plan, stream_ref stream = {},
+                                    const batch_options& options = {});
+
+  void copy(const view& dst, const view& src, stream_ref stream = {},
+            const copy_options& options = {});
+  [[nodiscard]] transfer copy_async(const view& dst, const view& src, stream_ref stream = {},
+                                    const copy_options& options = {});
+  void gather(const view& dst, const view& table, const view& rows, stream_ref stream = {},
+              const copy_options& options = {});
+  [[nodiscard]] transfer gather_async(const view& dst, const view& table, const view& rows,
+                                      stream_ref stream = {}, const copy_options& options = {});
+  void scatter(const view& table, const view& src, const view& rows, stream_ref stream = {},
+               const copy_options& options = {});
+  [[nodiscard]] transfer scatter_async(const view& table, const view& src, const view& rows,
+                                       stream_ref stream = {}, const copy_options& options = {});
 
   [[nodiscard]] engine_stats stats() const;
 

@@ -1,8 +1,11 @@
 /// The whole public API. Plain C++20: it needs no CUDA header and no CUDA compiler.
 #pragma once
 
+#include <headrace/array_copy.hpp>
+#include <headrace/batch.hpp>
 #include <headrace/copy.hpp>
 #include <headrace/engine.hpp>
 #include <headrace/error.hpp>
 #include <headrace/memory.hpp>
 #include <headrace/stream.hpp>
+#include <headrace/view.hpp>

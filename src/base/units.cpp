@@ -38,14 +38,10 @@ std::optional<std::size_t> parse_unit(std::string_view text) {
 
 }  // namespace
 
-void check_range(std::string_view name, const void* data, std::size_t bytes) {
+void refuse_range(std::string_view name, const void* data, std::size_t bytes) {
   if (data == nullptr) fail(errc::invalid_argument, name, " is null, but the size is ", bytes);
-  const extent range = addresses(data, bytes);
-  if (bytes > std::size_t{std::numeric_limits<std::ptrdiff_t>::max()} ||
-      range.end() < range.offset) {
-    fail(errc::invalid_argument, bytes, " bytes from ", name, " ", data,
-         " overflow the address space; look for a negative size");
-  }
+  fail(errc::invalid_argument, bytes, " bytes from ", name, " ", data,
+       " overflow the address space; look for a negative size");
 }
 
 std::optional<std::int64_t> parse_integer(std::string_view text) {

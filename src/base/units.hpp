@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -25,18 +26,36 @@ struct extent {
   std::size_t size = 0;
 
   [[nodiscard]] constexpr std::size_t end() const { return offset + size; }
+  [[nodiscard]] constexpr bool contains(std::size_t byte) const { return byte - offset < size; }
+  [[nodiscard]] constexpr bool contains(extent other) const {
+    return contains(other.offset) && other.size <= end() - other.offset;
+  }
   [[nodiscard]] constexpr bool overlaps(extent other) const {
     return offset < other.end() && other.offset < end();
   }
 };
+
+/// The least extent that holds both. An empty one counts for nothing.
+constexpr extent enclosing(extent left, extent right) {
+  if (left.size == 0 || right.size == 0) return left.size == 0 ? right : left;
+  const std::size_t begin = std::min(left.offset, right.offset);
+  return {.offset = begin, .size = std::max(left.end(), right.end()) - begin};
+}
 
 /// A range of memory as part of the address space.
 inline extent addresses(const void* data, std::size_t bytes) {
   return {.offset = reinterpret_cast<std::uintptr_t>(data), .size = bytes};
 }
 
+[[noreturn]] void refuse_range(std::string_view name, const void* data, std::size_t bytes);
+
 /// Refuses a null pointer, and a size that is negative in disguise or wraps around the addresses.
-void check_range(std::string_view name, const void* data, std::size_t bytes);
+inline void check_range(std::string_view name, const void* data, std::size_t bytes) {
+  const extent range = addresses(data, bytes);
+  if (data == nullptr || bytes > std::size_t{PTRDIFF_MAX} || range.end() < range.offset) {
+    refuse_range(name, data, bytes);
+  }
+}
 
 /// A whole decimal number, with blanks around it at most.
 std::optional<std::int64_t> parse_integer(std::string_view text);

@@ -4,10 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 
+#include <headrace/batch.hpp>
 #include <headrace/stream.hpp>
 
+#include "base/strip.hpp"
 #include "base/units.hpp"
 
 namespace headrace::detail {
@@ -26,6 +29,7 @@ struct memory_facts {
   int gpu = 0;          ///< Of device and managed memory.
   extent allocation{};  ///< The addresses of the allocation, registration or reservation.
   extent mapping{};     ///< Addresses around it that are certain to have memory behind them.
+  extent host_only{};   ///< Around pageable memory: addresses that are pageable or pinned at most.
 };
 
 struct gpu_facts {
@@ -50,6 +54,18 @@ struct thread_state {
   int capture_mode = 0;
 };
 
+struct kernel_source {
+  const char* name = nullptr;  ///< In the fatbin.
+  std::size_t argument_bytes = 0;
+  /// Runs one block of the same code on the host.
+  void (*emulate)(const void* argument, unsigned block, unsigned blocks) = nullptr;
+};
+
+struct launch_shape {
+  unsigned blocks = 1;
+  unsigned threads = 1;
+};
+
 /// Every function may be called from any thread, and reports failure by throwing `error`. Any of
 /// them may block until all streams are idle, because another thread is freeing memory.
 class driver {
@@ -59,6 +75,8 @@ class driver {
   [[nodiscard]] virtual int gpu_count() const = 0;
   virtual gpu_facts describe_gpu(int gpu) = 0;
   virtual memory_facts describe(const void* address) = 0;
+  /// Perhaps far more than `host_only` of a pageable address, for the price of ten `describe`s.
+  virtual extent widest_host_only(const void* address) = 0;
   virtual std::optional<int> current_gpu() = 0;
 
   /// The context in which work on `stream` runs; for a default stream, that of `gpu`.
@@ -89,6 +107,22 @@ class driver {
 
   /// Accesses pageable memory before it returns, and an upload does so out of stream order.
   virtual void copy(void* dst, const void* src, std::size_t bytes, stream_handle stream) = 0;
+  /// In any order, and none of them pageable.
+  virtual void copy_pieces(std::span<const piece> pieces, stream_handle stream) = 0;
+  /// The strips differ only in address and stride, and neither stride is less than an item. Unlike
+  /// `copy`, it may still be using pageable memory when it returns.
+  virtual void copy_strip(const strip& dst, const strip& src, stream_handle stream) = 0;
+
+  /// Whether a kernel may use an address as it is.
+  virtual bool kernels_reach(const void* address) = 0;
+  /// Fills in `functions`, and waits for every stream. False if the image does not suit this driver
+  /// or GPU. `sources` must last for good.
+  virtual bool load_kernels(const void* image, std::span<const kernel_source> sources,
+                            std::span<void*> functions) = 0;
+  /// Takes a copy of the kernel's one argument.
+  virtual void launch(void* function, launch_shape shape, const void* argument,
+                      stream_handle stream) = 0;
+
   /// A flag is in pinned memory, and is named by the address at which the GPU sees it. Whoever
   /// sees the new value also sees what earlier work on the stream has written.
   virtual void write_flag(std::uint64_t* flag, std::uint64_t value, stream_handle stream) = 0;

@@ -7,53 +7,30 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
-#include <immintrin.h>
 #endif
+
+#include "host/line_stores.hpp"
 
 namespace headrace::detail {
 namespace {
 
 void copy_portable(std::byte* dst, const std::byte* src, std::size_t bytes) noexcept {
   std::memcpy(dst, src, bytes);
-#ifdef __aarch64__
-  // A release store orders earlier ones for other cores only, not for a device.
-  asm volatile("dmb osh" ::: "memory");
-#endif
 }
 
 #ifdef __x86_64__
-
-constexpr std::size_t line_bytes = 64;
-// The hardware prefetcher stops at each page boundary, so we ask for the next page ourselves.
-constexpr std::size_t prefetch_bytes = 4096;
-
-struct avx2_line {
-  [[gnu::target("avx2")]] static void copy(std::byte* dst, const std::byte* src) noexcept {
-    const __m256i low = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(src));
-    const __m256i high = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(src + 32));
-    _mm256_stream_si256(reinterpret_cast<__m256i*>(dst), low);
-    _mm256_stream_si256(reinterpret_cast<__m256i*>(dst + 32), high);
-  }
-};
-
-struct avx512_line {
-  [[gnu::target("avx512f")]] static void copy(std::byte* dst, const std::byte* src) noexcept {
-    _mm512_stream_si512(reinterpret_cast<__m512i*>(dst), _mm512_loadu_si512(src));
-  }
-};
 
 template <class Line>
 [[gnu::always_inline]] inline void copy_lines(std::byte* dst, const std::byte* src,
                                               std::size_t bytes) noexcept {
   std::size_t at = std::min(bytes, -reinterpret_cast<std::uintptr_t>(dst) % line_bytes);
-  std::memcpy(dst, src, at);
+  if (at != 0) std::memcpy(dst, src, at);
   for (; at + prefetch_bytes < bytes; at += line_bytes) {
     __builtin_prefetch(src + at + prefetch_bytes, 0, 2);
     Line::copy(dst + at, src + at);
   }
   for (; at + line_bytes <= bytes; at += line_bytes) Line::copy(dst + at, src + at);
-  std::memcpy(dst + at, src + at, bytes - at);
-  _mm_sfence();
+  if (at != bytes) std::memcpy(dst + at, src + at, bytes - at);
 }
 
 [[gnu::target("avx2")]] void copy_avx2(std::byte* dst, const std::byte* src,
@@ -74,10 +51,9 @@ template <class Line>
       __builtin_prefetch(src + at + prefetch_bytes, 0, 2);
       __builtin_prefetch(dst + at + prefetch_bytes, 0, 2);
     }
-    _mm512_storeu_si512(dst + at, _mm512_loadu_si512(src + at));
-    _cldemote(dst + at);
+    demoted_line::copy(dst + at, src + at);
   }
-  std::memcpy(dst + at, src + at, bytes - at);
+  if (at != bytes) std::memcpy(dst + at, src + at, bytes - at);
 }
 
 bool has_cldemote() noexcept {
@@ -95,6 +71,7 @@ std::vector<named_copy_loop> supported_loops() {
   const auto add = [&loops](const char* name, store_to target, copy_loop run) {
     loops.push_back({.name = name, .target = target, .run = run});
   };
+  add("ordinary", store_to::own_cache, copy_portable);
   add("portable", store_to::memory, copy_portable);
 #ifdef __x86_64__
   __builtin_cpu_init();  // We may be called from a static constructor.
@@ -115,14 +92,21 @@ std::span<const named_copy_loop> copy_loops() {
 }
 
 copy_loop best_copy_loop(store_to target) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  if (target == store_to::memory) return copy_portable;  // They do not see non-temporal stores.
-#endif
+  if (target == store_to::memory && !streams_to(target)) return copy_portable;
   copy_loop best = nullptr;
   for (const named_copy_loop& loop : copy_loops()) {
     if (loop.target == target) best = loop.run;
   }
   return best;
+}
+
+void fence_stores() noexcept {
+#ifdef __x86_64__
+  _mm_sfence();
+#elif defined(__aarch64__)
+  // A release store orders earlier ones for other cores only, not for a device.
+  asm volatile("dmb osh" ::: "memory");
+#endif
 }
 
 }  // namespace headrace::detail

@@ -6,7 +6,11 @@
 
 namespace headrace::detail {
 
-/// Takes any alignment. Its stores are visible to the GPU before any store made after it returns.
+inline constexpr std::size_t line_bytes = 64;
+/// The hardware prefetcher stops at each page boundary, so we ask for the next page ourselves.
+inline constexpr std::size_t prefetch_bytes = 4096;
+
+/// Takes any alignment. Follow the last one with `fence_stores`.
 using copy_loop = void (*)(std::byte* dst, const std::byte* src, std::size_t bytes) noexcept;
 
 /// Where a loop leaves the bytes that it writes. Ordinary stores would leave them dirty in one
@@ -16,10 +20,20 @@ enum class store_to {
   /// the other threads' writes for the memory channels.
   memory,
   /// Ordinary stores that are then pushed out to the cache that all cores and the GPU share. It
-  /// takes
-  /// twice the threads, and a third of the memory traffic.
+  /// takes twice the threads, and a third of the memory traffic.
   shared_cache,
+  /// Ordinary stores, for bytes that the same thread reads next.
+  own_cache,
 };
+
+/// Whether to use non-temporal stores. Sanitizers do not see those.
+constexpr bool streams_to([[maybe_unused]] store_to target) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  return false;
+#else
+  return target != store_to::own_cache;
+#endif
+}
 
 struct named_copy_loop {
   const char* name;
@@ -30,7 +44,10 @@ struct named_copy_loop {
 /// The loops that this CPU can run, from the portable one to the widest.
 std::span<const named_copy_loop> copy_loops();
 
-/// Null if this CPU has no loop for that target. There is always one for `memory`.
+/// Null if this CPU has no loop for that target. Only `shared_cache` may have none.
 copy_loop best_copy_loop(store_to target);
+
+/// Makes this thread's stores visible, to the GPU too, before any that it makes later.
+void fence_stores() noexcept;
 
 }  // namespace headrace::detail

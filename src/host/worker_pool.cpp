@@ -8,6 +8,7 @@
 #include <bit>
 #include <ctime>
 #include <mutex>
+#include <utility>
 
 #include "host/threads.hpp"
 
@@ -70,6 +71,11 @@ void worker_pool::withdraw(const task* work) noexcept {
   });
 }
 
+void worker_pool::alert() noexcept {
+  ++alerts_;
+  rouse(1);  // It passes the word on.
+}
+
 worker_pool::crew worker_pool::least_busy(int workers) const noexcept {
   std::array<std::size_t, most_workers> loads{};
   for (const posting& posted : board_) {
@@ -92,9 +98,13 @@ worker_pool::crew worker_pool::least_busy(int workers) const noexcept {
 void worker_pool::serve(int index) noexcept {
   const crew self = crew{1} << static_cast<unsigned>(index);
   visit& visiting = visits_[static_cast<std::size_t>(index)];
+  std::uint32_t alerts_seen = 0;
   for (backoff idle; !stopping_;) {
     const round made = make_round(self, visiting);
-    if (made.worked) {
+    if (const std::uint32_t alerts = alerts_; alerts != std::exchange(alerts_seen, alerts)) {
+      if (index == 0) rouse(~crew{0});
+      idle.reset();
+    } else if (made.worked) {
       idle.reset();
     } else if (const auto nap = idle.pause(made.watching ? backoff::watchful_spin : spin_time)) {
       if (sleep(self, *nap)) idle.reset();

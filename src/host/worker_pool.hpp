@@ -42,6 +42,8 @@ class worker_pool {
 
   void post(std::shared_ptr<task> work, int workers) noexcept;
   void withdraw(const task* work) noexcept;
+  /// Has every worker awake for the next `spin_time`, since a task is about to be posted.
+  void alert() noexcept;
 
  private:
   using crew = std::uint32_t;  // One bit a worker.
@@ -71,6 +73,7 @@ class worker_pool {
 
   std::vector<posting> board_;
   std::atomic<bool> stopping_{false};
+  std::atomic<std::uint32_t> alerts_{0};
   std::array<visit, most_workers> visits_;
   alignas(128) std::atomic<crew> asleep_{0};
   std::atomic<std::uint32_t> alarms_{0};  // The futex.

@@ -1,6 +1,7 @@
-/// Which way a copy between pageable memory and the GPU should go.
+/// Which way a copy should go.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 #include "base/units.hpp"
@@ -15,6 +16,24 @@ inline constexpr std::size_t small_copy_bytes = 64 * KiB;
 
 /// How much the driver copies for a caller that found every lane busy, before it looks again.
 inline constexpr std::size_t fallback_slice_bytes = 8 * MiB;
+
+/// Costs are counted in the bytes that a plain copy would move meanwhile. This is one driver call.
+inline constexpr std::size_t driver_call_work = 16 * KiB;
+
+/// What it costs a thread to go on to another run of so many bytes.
+constexpr std::size_t jump_work(std::size_t run_bytes) {
+  return 8 * std::min<std::size_t>(run_bytes, 32);
+}
+
+/// A DMA idles the link for some 4 us, which a run of this length makes up for. A kernel moves any
+/// number of runs for one such gap, but takes multiprocessors from the program.
+constexpr bool suits_copy_engine(std::size_t run_bytes) {
+  return run_bytes >= 1 * MiB;
+}
+
+constexpr bool worth_a_kernel(std::size_t short_runs) {
+  return short_runs > 2;
+}
 
 struct route_facts {
   direction way = direction::upload;
@@ -40,6 +59,15 @@ constexpr bool stages_blocking(const route_facts& copy, const Query& stream_idle
   }
   // One thread fills a ring faster than the driver does, but empties it no faster.
   return copy.way == direction::upload || copy.threads > 1;
+}
+
+/// The same for a batch or an array. Unless it is made of `long_runs`, the driver cannot take it as
+/// it is, so even one thread on a coherent host does better with a lane.
+template <class Query>
+constexpr bool stages_shaped(route_facts copy, bool long_runs, const Query& stream_idle) {
+  if (long_runs) return stages_blocking(copy, stream_idle);
+  copy.driver_is_fast = false;
+  return (copy.has_lanes && copy.bytes > small_copy_bytes) || stages_blocking(copy, stream_idle);
 }
 
 /// An asynchronous copy is staged whenever it can be, since nothing else reaches pageable memory in

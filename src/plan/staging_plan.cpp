@@ -30,11 +30,14 @@ pace& meter_for(direction way, store_to target, machine_model& machine) {
 }
 
 int choose_threads(const staging_facts& copy, const machine_model& machine, const pace& meter) {
-  const auto for_size = static_cast<double>(divide_up(copy.bytes, 64 * KiB));
+  // Scattered bytes keep a thread waiting for memory, so fewer of them are worth another one.
+  const std::size_t share = copy.host_work == copy.bytes ? 64 * KiB : 16 * KiB;
+  const auto for_size = static_cast<double>(divide_up(copy.host_work, share));
   // While chunks are still growing, the link keeps waiting for the host.
   const double headroom = copy.bytes <= ramp_bytes ? 1.5 : 1;
-  const double for_link =
-      std::ceil(headroom * machine.link_gigabytes_per_second / meter.gigabytes_per_second());
+  const double effort = static_cast<double>(copy.host_work) / static_cast<double>(copy.bytes);
+  const double for_link = std::ceil(headroom * effort * machine.link_gigabytes_per_second /
+                                    meter.gigabytes_per_second());
   // Faulting pages in is bound by the CPUs, not by the link.
   const double useful = copy.untouched ? for_size : std::min(for_size, for_link);
   return static_cast<int>(std::min<double>(useful, machine.threads));
@@ -43,7 +46,8 @@ int choose_threads(const staging_facts& copy, const machine_model& machine, cons
 /// Small pieces let all the threads work on the first chunk; large ones cost fewer claims.
 std::size_t choose_piece(const staging_facts& copy) {
   if (copy.way == direction::upload && copy.bytes <= 4 * MiB) return 16 * KiB;
-  return copy.bytes <= ramp_bytes ? 32 * KiB : 64 * KiB;
+  if (copy.bytes <= ramp_bytes) return 32 * KiB;
+  return copy.host_work < 2 * copy.bytes ? 64 * KiB : 128 * KiB;
 }
 
 }  // namespace
@@ -59,7 +63,7 @@ staging_plan plan_staging(const staging_facts& copy, machine_model& machine) {
           .threads = choose_threads(copy, machine, meter),
           .piece_bytes = choose_piece(copy),
           .ramp = ramp,
-          .meter = copy.untouched ? nullptr : &meter};
+          .meter = copy.untouched || copy.host_work != copy.bytes ? nullptr : &meter};
 }
 
 std::size_t next_chunk(const chunk_ramp& ramp, const chunk_position& at) {

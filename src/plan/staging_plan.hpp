@@ -58,8 +58,9 @@ struct machine_model {
 struct staging_facts {
   direction way = direction::upload;
   std::size_t bytes = 0;
-  bool untouched = false;  ///< The host side has yet to be faulted in.
-  bool alone = false;      ///< The workers should be left asleep.
+  std::size_t host_work = bytes;  ///< The bytes of a plain copy that would keep the host as busy.
+  bool untouched = false;         ///< The host side has yet to be faulted in.
+  bool alone = false;             ///< The workers should be left asleep.
 };
 
 staging_plan plan_staging(const staging_facts& copy, machine_model& machine);

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "host/copy_loops.hpp"
-#include "plan/staging_plan.hpp"
+#include "host/pages.hpp"
 #include "transfer/payload.hpp"
 
 namespace headrace::detail {
@@ -9,29 +8,28 @@ namespace headrace::detail {
 /// One range of bytes, unchanged.
 class contiguous final : public payload {
  public:
-  contiguous(const staging_plan& plan, std::span<std::byte> dst, const std::byte* src,
-             bool untouched)
-      : upload_(plan.way == direction::upload),
-        untouched_(untouched),
+  contiguous(direction way, std::span<std::byte> dst, const std::byte* src)
+      : way_(way),
+        untouched_(way == direction::download && looks_untouched(dst.data(), dst.size())),
         dst_(dst),
-        src_(src),
-        copy_(best_copy_loop(plan.target)) {}
+        src_(src) {}
 
+  [[nodiscard]] direction way() const noexcept override { return way_; }
   [[nodiscard]] std::size_t bytes() const noexcept override { return dst_.size(); }
 
-  void move_on_host(extent part, std::byte* staged) const noexcept override {
-    if (upload_) {
-      copy_(staged, src_ + part.offset, part.size);
+  void move_on_host(extent part, std::byte* staged, store_to target) const noexcept override {
+    if (way_ == direction::upload) {
+      best_copy_loop(target)(staged, src_ + part.offset, part.size);
     } else {
-      copy_(&dst_[part.offset], staged, part.size);
+      best_copy_loop(target)(&dst_[part.offset], staged, part.size);
     }
   }
 
-  void move_on_device(extent part, std::byte* staged, stream_handle stream) const override {
-    if (upload_) {
-      the_driver().copy(&dst_[part.offset], staged, part.size, stream);
+  void move_on_device(extent part, staged_at staged, stream_handle stream) const override {
+    if (way_ == direction::upload) {
+      the_driver().copy(&dst_[part.offset], staged.on_host, part.size, stream);
     } else {
-      the_driver().copy(staged, src_ + part.offset, part.size, stream);
+      the_driver().copy(staged.on_host, src_ + part.offset, part.size, stream);
     }
   }
 
@@ -40,11 +38,10 @@ class contiguous final : public payload {
   }
 
  private:
-  bool upload_;
+  direction way_;
   bool untouched_;
   std::span<std::byte> dst_;
   const std::byte* src_;
-  copy_loop copy_;
 };
 
 }  // namespace headrace::detail

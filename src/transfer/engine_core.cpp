@@ -5,29 +5,16 @@
 
 #include "transfer/contiguous.hpp"
 #include "transfer/staging.hpp"
+#include "transfer/stream_order.hpp"
 
 namespace headrace::detail {
 
 namespace {
 
-/// Waits until work queued now would start. An event says so, and `synchronize` may not: an empty
-/// blocking stream is idle even while its next command would have to wait for the legacy stream.
-void await_turn(const copy_request& request) {
-  const owned_handle turn = make_event(request.where);
-  the_driver().record(turn.get(), request.stream);
-  the_driver().await(turn.get());
-}
-
-/// Runs driver calls that leave work on user memory in the stream. If one fails, the caller has
-/// nothing to wait on and may free that memory, so we wait first.
-template <class Calls>
-void draining_on_error(stream_handle stream, const Calls& calls) {
-  try {
-    calls();
-  } catch (...) {
-    the_driver().synchronize(stream);
-    throw;
-  }
+std::unique_ptr<const payload> rest_of(const copy_request& request, direction way,
+                                       std::size_t offset) {
+  return std::make_unique<const contiguous>(
+      way, std::span(request.dst + offset, request.bytes - offset), request.src + offset);
 }
 
 }  // namespace
@@ -50,19 +37,20 @@ void engine_core::warm_up() {
   const context where = the_driver().primary_context(gpu());
   const context_scope scope(where);
   lanes_.acquire({.where = where, .urgent = true});
+  if (settings_.kernels) kernel_set::of(where);
 }
 
 void engine_core::copy(const copy_request& request) {
   driver& device = the_driver();
   const context_scope scope(request.where);
   refuse_capture(request.stream);
-  ++copies_;
+  ++counts_.copies;
   if (request.pageable_way) {
     copy_pageable(request, *request.pageable_way, false);
     return;
   }
   device.copy(request.dst, request.src, request.bytes, request.stream);
-  direct_bytes_ += request.bytes;
+  counts_.direct_bytes += request.bytes;
   if (request.host_visible) {
     draining_on_error(request.stream, [&] { device.synchronize(request.stream); });
   }
@@ -72,46 +60,54 @@ std::unique_ptr<flight> engine_core::copy_async(const copy_request& request) {
   driver& device = the_driver();
   const context_scope scope(request.where);
   refuse_capture(request.stream);
-  ++copies_;
+  ++counts_.copies;
   auto under_way = std::make_unique<flight>(request.where, shared_from_this());
-  const extent written = addresses(request.dst, request.writes_host ? request.bytes : 0);
+  const host_memory written{.span =
+                                addresses(request.dst, request.writes_host ? request.bytes : 0)};
 
   if (request.pageable_way) {
     const direction way = *request.pageable_way;
     bool our_turn = false;
-    const auto poll_turn = [&] {
-      device.record(under_way->event(), request.stream);
-      return our_turn = device.reached(under_way->event());
-    };
+    const auto poll_turn = [&] { return our_turn = has_turn(under_way->event(), request.stream); };
     if (stages_async(facts_of(request, way), poll_turn)) {
-      if (const auto lease = lanes_.acquire({.where = request.where,
-                                             .stream_id = device.stream_id(request.stream),
-                                             .bytes = request.bytes,
-                                             .urgent = true})) {
-        auto job = copy_by_lane(*lease, request, way, 0, under_way->event());
+      if (const auto lease = lease_for(request.where, request.stream, request.bytes, true)) {
+        auto job =
+            copy_by_lane(*lease, rest_of(request, way, 0), request.stream, under_way->event());
         under_way->follow(lease.get(), std::move(job), written);
         return under_way;
       }
     }
-    if (!our_turn) await_turn(request);
+    if (!our_turn) await_turn(request.where, request.stream);
     copy_pageable(request, way, true);
   } else {
     device.copy(request.dst, request.src, request.bytes, request.stream);
-    direct_bytes_ += request.bytes;
+    counts_.direct_bytes += request.bytes;
   }
   draining_on_error(request.stream, [&] { device.record(under_way->event(), request.stream); });
-  under_way->follow(nullptr, nullptr, request.pageable_way ? extent{} : written);
+  under_way->follow(nullptr, nullptr, request.pageable_way ? host_memory{} : written);
   return under_way;
 }
 
-route_facts engine_core::facts_of(const copy_request& request, direction way) const noexcept {
+route_facts engine_core::facts_of(const context& where, direction way, std::size_t bytes,
+                                  bool managed) const noexcept {
   return {.way = way,
-          .bytes = request.bytes,
+          .bytes = bytes,
           .threads = settings_.threads,
-          .has_lanes = settings_.pinned_budget_bytes != 0 && request.where.primary &&
-                       request.where.gpu == gpu(),
+          .has_lanes = settings_.pinned_budget_bytes != 0 && is_home(where),
           .stream_flags = settings_.facts.stream_flags,
-          .driver_is_fast = request.managed || settings_.facts.coherent_host};
+          .driver_is_fast = managed || settings_.facts.coherent_host};
+}
+
+route_facts engine_core::facts_of(const copy_request& request, direction way) const noexcept {
+  return facts_of(request.where, way, request.bytes, request.managed);
+}
+
+lane_pool::lease engine_core::lease_for(const context& where, stream_handle stream,
+                                        std::size_t bytes, bool urgent) {
+  return lanes_.acquire({.where = where,
+                         .stream_id = the_driver().stream_id(stream),
+                         .bytes = bytes,
+                         .urgent = urgent});
 }
 
 void engine_core::copy_pageable(const copy_request& request, direction way, bool stream_idle) {
@@ -119,7 +115,7 @@ void engine_core::copy_pageable(const copy_request& request, direction way, bool
   // The source is read now, but later work on a stream must see an asynchronous download's result.
   if (way == direction::upload && !stream_idle &&
       pending_copy::will_write(addresses(request.src, request.bytes))) {
-    await_turn(request);
+    await_turn(request.where, request.stream);
   }
   const auto poll_idle = [&] { return stream_idle = stream_idle || device.idle(request.stream); };
   const auto by_driver = [&](extent part) {
@@ -128,21 +124,19 @@ void engine_core::copy_pageable(const copy_request& request, direction way, bool
   };
   if (!stages_blocking(facts_of(request, way), poll_idle)) {
     by_driver({.offset = 0, .size = request.bytes});
-    direct_bytes_ += request.bytes;
+    counts_.direct_bytes += request.bytes;
     return;
   }
 
-  const std::uint64_t stream_id = device.stream_id(request.stream);
   for (std::size_t offset = 0; offset < request.bytes;) {
     const std::size_t left = request.bytes - offset;
-    if (const auto lease =
-            lanes_.acquire({.where = request.where, .stream_id = stream_id, .bytes = left})) {
-      copy_by_lane(*lease, request, way, offset, nullptr);
+    if (const auto lease = lease_for(request.where, request.stream, left, false)) {
+      copy_by_lane(*lease, rest_of(request, way, offset), request.stream, nullptr);
       return;
     }
     const std::size_t size = lanes_.warm() ? std::min(left, fallback_slice_bytes) : left;
     by_driver({.offset = offset, .size = size});
-    fallback_bytes_ += size;
+    counts_.fallback_bytes += size;
     offset += size;
   }
 }
@@ -168,32 +162,35 @@ void engine_core::copy_by_driver(const copy_request& request, direction way, ext
   });
 }
 
-std::shared_ptr<host_job> engine_core::copy_by_lane(lane& staging, const copy_request& request,
-                                                    direction way, std::size_t offset,
-                                                    void* completion) {
-  const std::size_t bytes = request.bytes - offset;
-  const std::span dst(request.dst + offset, bytes);
-  const bool untouched = way == direction::download && looks_untouched(dst.data(), bytes);
+std::shared_ptr<host_job> engine_core::copy_by_lane(lane& staging,
+                                                    std::unique_ptr<const payload> load,
+                                                    stream_handle stream, void* completion) {
+  const std::size_t bytes = load->bytes();
+  const std::size_t work = load->host_work();
   // Brief copies wake the workers only when they come so close together as to keep them awake.
-  const bool brief = completion == nullptr && bytes < worth_waking_bytes;
+  const bool brief = completion == nullptr && work < worth_waking_bytes;
   const bool alone = brief && clock::now() - last_brief_copy_.load() > worker_pool::spin_time / 2;
-  const staging_plan plan =
-      plan_staging({.way = way, .bytes = bytes, .untouched = untouched, .alone = alone}, machine_);
-  auto load = std::make_unique<const contiguous>(plan, dst, request.src + offset, untouched);
-  auto job = stage(staging, std::move(load), plan,
-                   {.stream = request.stream,
-                    .stream_flags = settings_.facts.stream_flags,
-                    .completion = completion});
-  staged_bytes_ += bytes;
+  const staging_plan plan = plan_staging({.way = load->way(),
+                                          .bytes = bytes,
+                                          .host_work = work,
+                                          .untouched = !load->untouched().empty(),
+                                          .alone = alone},
+                                         machine_);
+  auto job = stage(
+      staging, std::move(load), plan,
+      {.stream = stream, .stream_flags = settings_.facts.stream_flags, .completion = completion});
+  counts_.staged_bytes += bytes;
   if (brief) last_brief_copy_ = clock::now();
   return job;
 }
 
 engine_stats engine_core::stats() const noexcept {
-  return {.copies = copies_,
-          .staged_bytes = staged_bytes_,
-          .direct_bytes = direct_bytes_,
-          .fallback_bytes = fallback_bytes_,
+  return {.copies = counts_.copies,
+          .staged_bytes = counts_.staged_bytes,
+          .direct_bytes = counts_.direct_bytes,
+          .fallback_bytes = counts_.fallback_bytes,
+          .kernel_bytes = counts_.kernel_bytes,
+          .saved_bytes = counts_.saved_bytes,
           .pinned_bytes = lanes_.pinned_bytes(),
           .threads = settings_.threads};
 }

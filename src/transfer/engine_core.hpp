@@ -11,6 +11,7 @@
 #include "transfer/lane_pool.hpp"
 #include "transfer/request.hpp"
 #include "transfer/settings.hpp"
+#include "transfer/shaped_request.hpp"
 
 namespace headrace::detail {
 
@@ -19,11 +20,14 @@ class engine_core : public std::enable_shared_from_this<engine_core> {
  public:
   static std::shared_ptr<engine_core> make(const engine_options& options);
 
-  /// Starts the workers and the first lane, if the system allows.
+  /// Starts the workers and the first lane, and loads the kernels, as far as the system allows.
   void warm_up();
+  void alert_workers() noexcept { lanes_.alert_workers(); }
 
   void copy(const copy_request& request);
+  void copy(const shaped_request& request);
   std::unique_ptr<flight> copy_async(const copy_request& request);
+  std::unique_ptr<flight> copy_async(const shaped_request& request);
 
   [[nodiscard]] int gpu() const noexcept { return settings_.gpu; }
   [[nodiscard]] engine_stats stats() const noexcept;
@@ -33,21 +37,36 @@ class engine_core : public std::enable_shared_from_this<engine_core> {
 
   explicit engine_core(engine_settings settings);
 
+  /// Whether this engine's lanes and kernels can serve a context.
+  [[nodiscard]] bool is_home(const context& where) const noexcept {
+    return where.primary && where.gpu == gpu();
+  }
+  [[nodiscard]] route_facts facts_of(const context& where, direction way, std::size_t bytes,
+                                     bool managed) const noexcept;
+  lane_pool::lease lease_for(const context& where, stream_handle stream, std::size_t bytes,
+                             bool urgent);
+  /// `completion` makes the copy asynchronous.
+  std::shared_ptr<host_job> copy_by_lane(lane& staging, std::unique_ptr<const payload> load,
+                                         stream_handle stream, void* completion);
+
+  // Plain copies. Here and below, `stream_idle` says that all earlier work is known to have run.
   [[nodiscard]] route_facts facts_of(const copy_request& request, direction way) const noexcept;
-  /// `stream_idle` says that all earlier work is known to have run.
   void copy_pageable(const copy_request& request, direction way, bool stream_idle);
   void copy_by_driver(const copy_request& request, direction way, extent part);
-  std::shared_ptr<host_job> copy_by_lane(lane& staging, const copy_request& request, direction way,
-                                         std::size_t offset, void* completion);
+
+  // Batches and arrays.
+  [[nodiscard]] route_facts facts_of(const shaped_request& request,
+                                     const staged_part& part) const noexcept;
+  means means_for(const shaped_request& request, bool wants_kernels);
+  void queue_direct(const shaped_request& request);
+  void send_in_order(const shaped_request& request, const staged_part& part, flight& under_way);
+  void send_now(const shaped_request& request, const staged_part& part, bool stream_idle);
 
   engine_settings settings_;
   machine_model machine_;
+  counters counts_;
   lane_pool lanes_;
   std::atomic<clock::time_point> last_brief_copy_{clock::time_point{}};
-  std::atomic<std::uint64_t> copies_{0};
-  std::atomic<std::uint64_t> staged_bytes_{0};
-  std::atomic<std::uint64_t> direct_bytes_{0};
-  std::atomic<std::uint64_t> fallback_bytes_{0};
 };
 
 }  // namespace headrace::detail

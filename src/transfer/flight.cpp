@@ -18,17 +18,24 @@ flight::~flight() {
   try {
     if (!in_host_function() && (!exiting() || began_during_exit_)) {
       wait();
-    } else if (job_) {
-      help_until(*job_, job_->range().end, {});  // At exit, a job that is stuck gets abandoned.
+    } else {
+      help({});  // At exit, a job that is stuck gets abandoned.
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the job has ended
   }
 }
 
-void flight::follow(lane* staging, std::shared_ptr<host_job> job, extent written) {
-  lane_ = staging;
-  job_ = std::move(job);
-  if (job_ || written.size != 0) listing_.emplace(job_.get(), written);
+void flight::follow(lane* staging, std::shared_ptr<host_job> job, const host_memory& written) {
+  leg& added = legs_[leg_count_++];
+  added.staging = staging;
+  added.job = std::move(job);
+  if (added.job || written.span.size != 0) added.listing.emplace(added.job.get(), written);
+}
+
+void flight::help(const std::function<void()>& probe) {
+  for (const leg& each : legs()) {
+    if (each.job) help_until(*each.job, each.job->range().end, probe);
+  }
 }
 
 bool flight::ready() {
@@ -38,7 +45,7 @@ bool flight::ready() {
 
 void flight::wait() {
   settle([this] {
-    if (job_) help_until(*job_, job_->range().end, [this] { event_reached(); });
+    help([this] { event_reached(); });
     await_event();
     return true;
   });
@@ -51,15 +58,23 @@ bool flight::settle(const Poll& poll) {
   try {
     if (!poll()) return false;
   } catch (...) {
-    if (job_ && !job_->finished()) {
-      wind_down(*lane_, *job_, [this] { event_reached(); }, [this] { await_event(); });
-    } else if (!job_) {
-      await_event();  // A DMA may still be running. If the GPU has stopped, this throws instead.
+    // The leg that is not staged comes last, so every job has ended before anything can throw.
+    for (const leg& each : legs()) {
+      if (!each.job) {
+        await_event();  // A DMA may still be running. If the GPU has stopped, this throws instead.
+      } else if (!each.job->finished()) {
+        wind_down(*each.staging, *each.job, [this] { event_reached(); }, [this] { await_event(); });
+      }
     }
     throw;
   }
-  if (job_ && job_->skipped_pieces()) {
-    fail(errc::device_failure, "the copy was abandoned, after an error on the GPU or at exit");
+  for (const leg& each : legs()) {
+    if (each.job && each.job->skipped_pieces()) {
+      fail(errc::device_failure, "the copy was abandoned, after an error on the GPU or at exit");
+    }
+  }
+  for (leg& each : legs()) {
+    if (each.listing) each.listing->complete();
   }
   complete_ = true;
   return true;

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <array>
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "device/handles.hpp"
 #include "transfer/lane.hpp"
@@ -10,8 +13,8 @@
 
 namespace headrace::detail {
 
-/// What a `transfer` owns: the event behind an asynchronous copy and, if it is staged, its host
-/// half.
+/// What a `transfer` owns: the event behind an asynchronous copy, and the host half of each leg of
+/// it that is staged.
 class flight {
  public:
   /// Needs `where` entered. `engine` is kept alive, and with it the lane.
@@ -22,14 +25,22 @@ class flight {
 
   [[nodiscard]] void* event() const noexcept { return event_.get(); }
 
-  /// Call once the copy is queued. The lane and the job are null unless it is staged. `written` is
-  /// the host memory that it has yet to write, if any.
-  void follow(lane* staging, std::shared_ptr<host_job> job, extent written);
+  /// Call once a leg is queued, with the event behind it. The lane and the job are null unless it
+  /// is staged. `written` is the host memory that it has yet to write, if any.
+  void follow(lane* staging, std::shared_ptr<host_job> job, const host_memory& written);
 
   bool ready();
   void wait();
 
  private:
+  struct leg {
+    lane* staging = nullptr;
+    std::shared_ptr<host_job> job;
+    std::optional<pending_copy> listing;
+  };
+
+  [[nodiscard]] std::span<leg> legs() noexcept { return std::span(legs_).first(leg_count_); }
+  void help(const std::function<void()>& probe);
   template <class Poll>
   bool settle(const Poll& poll);
   bool event_reached();
@@ -39,9 +50,8 @@ class flight {
   std::shared_ptr<const void> engine_;
   context where_;
   owned_handle event_;
-  lane* lane_ = nullptr;
-  std::shared_ptr<host_job> job_;
-  std::optional<pending_copy> listing_;
+  std::array<leg, 3> legs_;  // A batch has a staged one each way, and one that is not staged.
+  std::size_t leg_count_ = 0;
   bool began_during_exit_ = exiting();
   std::atomic<bool> complete_{false};
 };

@@ -13,6 +13,7 @@ host_job::host_job(std::unique_ptr<const payload> load, const staging_plan& plan
       ring_(memory),
       range_(range),
       bytes_(load_->bytes()),
+      widening_(divide_up(load_->untouched().size(), bytes_)),
       on_finished_(std::move(on_finished)),
       faults_(load_->untouched().data(), load_->untouched().size()) {}
 
@@ -51,17 +52,18 @@ bool host_job::move_piece() noexcept {
   if (!piece) return false;
 
   const std::uint64_t slot = range_.begin + (piece->offset / slot_bytes);
-  std::byte* const staged = ring_.slot(slot) + (piece->offset % slot_bytes);
+  std::byte* const staged = ring_.slot(slot).on_host + (piece->offset % slot_bytes);
   constexpr std::size_t timed_every = 16;
   if (skip) {
     skipped_ = true;
   } else if (plan_.meter != nullptr && piece->offset / plan_.piece_bytes % timed_every == 8) {
     const auto start = std::chrono::steady_clock::now();
-    load_->move_on_host(*piece, staged);
+    load_->move_on_host(*piece, staged, plan_.target);
     plan_.meter->note(piece->size, std::chrono::steady_clock::now() - start);
   } else {
-    load_->move_on_host(*piece, staged);
+    load_->move_on_host(*piece, staged, plan_.target);
   }
+  fence_stores();
   moved_[slot % ring_.slots] += static_cast<std::uint32_t>(piece->size);
   if (slot_complete(slot)) advance_cursor();
   return true;
@@ -74,7 +76,7 @@ bool host_job::may_move(std::size_t offset, bool skip) const noexcept {
 
   // Stay behind the blocks that other threads are still faulting in.
   const std::size_t lead = 2 * huge_page_bytes * static_cast<std::size_t>(plan_.threads);
-  if (!faults_.started(offset + lead)) return false;
+  if (!faults_.started((offset * widening_) + lead)) return false;
 
   const std::uint64_t device = ring_.device.value();
   if (plan_.way == direction::download) return slot < device;

@@ -53,6 +53,7 @@ class host_job final : public task {
   ring ring_;
   slot_range range_;
   std::size_t bytes_;
+  std::size_t widening_;  // Untouched bytes for each staged one.
   std::function<void()> on_finished_;
   std::atomic<bool> abandoned_{false};
   std::atomic<bool> skipped_{false};

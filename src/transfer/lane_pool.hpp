@@ -39,6 +39,9 @@ class lane_pool {
 
   /// Whether a lane exists, so that asking again soon may succeed.
   [[nodiscard]] bool warm() const noexcept { return pinned_bytes_ != 0; }
+  void alert_workers() noexcept {
+    if (warm()) workers_->alert();  // NOLINT(*-unchecked-optional-access): a lane needs them
+  }
   [[nodiscard]] std::size_t pinned_bytes() const noexcept { return pinned_bytes_; }
 
  private:

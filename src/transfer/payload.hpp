@@ -5,28 +5,51 @@
 
 #include "base/units.hpp"
 #include "device/driver.hpp"
+#include "host/copy_loops.hpp"
+#include "plan/route.hpp"
 
 namespace headrace::detail {
 
+/// Where part of a payload lies between its two moves.
+struct staged_at {
+  std::byte* on_host = nullptr;
+  std::byte* on_device = nullptr;  ///< For kernels. Null if the memory is not pinned.
+};
+
 /// How slots are filled on one side of the link and emptied on the other. This is all that the
-/// staging loop knows of a copy's shape. `part` counts the bytes that cross the link, and `staged`
-/// is where that part lies in the ring. A worker may destroy it, so it owns nothing of the
-/// driver's.
+/// staging loop knows of a copy's shape. `part` counts the bytes of staging memory, and starts at a
+/// multiple of 16 KiB. A worker may destroy it, so it owns nothing of the driver's.
 class payload {
  public:
   virtual ~payload() = default;
 
+  [[nodiscard]] virtual direction way() const noexcept = 0;
   [[nodiscard]] virtual std::size_t bytes() const noexcept = 0;
+  /// The bytes of a plain copy that would keep the host as busy.
+  [[nodiscard]] virtual std::size_t host_work() const noexcept { return bytes(); }
 
-  /// Moves a piece between the ring and the user's memory. Many threads call it at once, in any
-  /// order. It may not wait or call the driver, and it fences any non-temporal stores.
-  virtual void move_on_host(extent part, std::byte* staged) const noexcept = 0;
+  /// Moves a piece between staging memory and the user's. Many threads call it at once, in any
+  /// order, and then `fence_stores`. It may not wait or call the driver.
+  virtual void move_on_host(extent part, std::byte* staged, store_to target) const noexcept = 0;
 
-  /// Queues the move of a chunk between the ring and the GPU. Called in order, by one thread.
-  virtual void move_on_device(extent part, std::byte* staged, stream_handle stream) const = 0;
+  /// Queues the move of a chunk between staging memory and the GPU. Called in order, by one thread.
+  /// With memory that is not pinned it is as synchronous as the driver's `copy`.
+  virtual void move_on_device(extent part, staged_at staged, stream_handle stream) const = 0;
+
+  /// The longest plain copy that would move the bytes from `offset` on, if the payload knows of
+  /// one. The next part may then start anywhere.
+  [[nodiscard]] virtual piece as_it_is(std::size_t /*offset*/) const noexcept { return {}; }
 
   /// Host memory that will be written front to back and has yet to be faulted in, if any.
   [[nodiscard]] virtual std::span<std::byte> untouched() const noexcept { return {}; }
+
+ protected:
+  /// For an upload that reads a step, and then stores it. If that leaves the link waiting, the
+  /// stores that cost a thread least are the better ones.
+  [[nodiscard]] store_to stepwise(store_to target) const noexcept {
+    const bool host_is_slower = 2 * host_work() >= 3 * bytes();
+    return target == store_to::shared_cache && host_is_slower ? store_to::memory : target;
+  }
 };
 
 }  // namespace headrace::detail

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <thread>
 #include <tuple>
+#include <utility>
 
 #include "base/process.hpp"
 
@@ -55,19 +56,23 @@ struct pending_copy::registry {
   }
 };
 
-pending_copy::pending_copy(host_job* job, extent written) : job_(job), written_(written) {
+pending_copy::pending_copy(host_job* job, host_memory written)
+    : job_(job), written_(std::move(written)) {
   if (!main_thread_watched && !exiting()) watch_main_thread();  // Another thread loaded us.
   registry& all = registry::get();
   const std::scoped_lock lock(all.mutex);
-  const bool download = written_.size != 0;
+  const bool download = written_.span.size != 0;
   position_ = all.copies.emplace(
-      download ? written_.offset : std::numeric_limits<std::size_t>::max(), this);
-  all.longest = std::max(all.longest, written_.size);
+      download ? written_.span.offset : std::numeric_limits<std::size_t>::max(), this);
+  all.longest = std::max(all.longest, written_.span.size);
   if (download) ++listed_downloads;
 }
 
 pending_copy::~pending_copy() {
-  if (forked()) return;
+  if (!forked()) complete();
+}
+
+void pending_copy::complete() noexcept {
   registry& all = registry::get();
   const std::scoped_lock lock(all.mutex);
   unlist(all);
@@ -77,7 +82,24 @@ void pending_copy::unlist(registry& all) noexcept {
   if (!position_) return;
   all.copies.erase(*position_);
   position_.reset();
-  if (written_.size != 0 && --listed_downloads == 0) all.longest = 0;
+  if (written_.span.size != 0 && --listed_downloads == 0) all.longest = 0;
+}
+
+bool pending_copy::writes(extent range) {
+  if (!written_.span.overlaps(range)) return false;
+  if (!written_.ranges) return true;
+  if (sorted_ranges_.empty()) {
+    sorted_ranges_ = written_.ranges();
+    std::ranges::sort(sorted_ranges_, {}, &extent::offset);
+  }
+  const auto next = std::ranges::upper_bound(sorted_ranges_, range.offset, {}, &extent::end);
+  return next != sorted_ranges_.end() && next->overlaps(range);
+}
+
+bool pending_copy::will_write(const host_memory& memory) {
+  if (!will_write(memory.span)) return false;
+  return !memory.ranges ||
+         std::ranges::any_of(memory.ranges(), [](extent range) { return will_write(range); });
 }
 
 bool pending_copy::will_write(extent range) {
@@ -89,7 +111,7 @@ bool pending_copy::will_write(extent range) {
     pending_copy& copy = *(next++)->second;
     if (copy.job_ != nullptr && copy.job_->finished()) {
       copy.unlist(all);
-    } else if (copy.written_.overlaps(range)) {
+    } else if (copy.writes(range)) {
       return true;
     }
   }

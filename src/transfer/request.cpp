@@ -3,13 +3,8 @@
 #include "base/fail.hpp"
 
 namespace headrace::detail {
-namespace {
 
-bool on_gpu(const memory_facts& facts) {
-  return facts.kind == memory_kind::device || facts.kind == memory_kind::managed;
-}
-
-/// The driver describes one address, so the rest of the range is checked against that.
+// The driver describes one address, so the rest of the range is checked against that.
 memory_facts check_side(const char* name, const void* data, std::size_t bytes) {
   driver& device = the_driver();
   const memory_facts facts = device.describe(data);
@@ -38,20 +33,25 @@ memory_facts check_side(const char* name, const void* data, std::size_t bytes) {
   return facts;
 }
 
-/// Whether the driver would have to stage any of a range, or would refuse it as partly pinned.
 bool pageable(const memory_facts& facts, extent range) {
   return facts.kind == memory_kind::pageable ||
          (facts.kind == memory_kind::pinned && range.end() > facts.allocation.end());
 }
 
-bool serves(const memory_facts& facts, int gpu) {
-  return facts.kind == memory_kind::managed ||
-         (facts.kind == memory_kind::device && facts.gpu == gpu);
+void refuse_host_to_host(const void* dst, const void* src, bool either_on_gpu) {
+  if (either_on_gpu) return;
+  fail(errc::invalid_argument, "neither dst ", dst, " nor src ", src,
+       " is GPU memory; was it freed? Between two host ranges, use memcpy");
 }
 
-/// Where there is a choice, the current GPU comes first: its default stream is the one that the
-/// caller's kernels are on.
-int choose_gpu(const memory_facts& dst, const memory_facts& src) {
+// Where there is a choice, the current GPU comes first: its default stream is the one that the
+// caller's kernels are on.
+int choose_gpu(const memory_facts& dst, const memory_facts& src, std::optional<int> gpu) {
+  if (gpu) {
+    if (serves(dst, *gpu) || serves(src, *gpu)) return *gpu;
+    fail(errc::invalid_argument, "the memory is on GPU ", on_gpu(dst) ? dst.gpu : src.gpu,
+         ", but this engine serves GPU ", *gpu, "; use that GPU's engine, or the free function");
+  }
   if (dst.kind == memory_kind::device && !on_gpu(src)) return dst.gpu;
   if (src.kind == memory_kind::device && !on_gpu(dst)) return src.gpu;
   const auto current = the_driver().current_gpu();
@@ -59,25 +59,16 @@ int choose_gpu(const memory_facts& dst, const memory_facts& src) {
   return on_gpu(dst) ? dst.gpu : src.gpu;
 }
 
-}  // namespace
-
 copy_request check_copy(void* dst, const void* src, std::size_t bytes, stream_handle stream,
                         std::optional<int> gpu) {
   check_range("dst", dst, bytes);
   check_range("src", src, bytes);
   const memory_facts to = check_side("dst", dst, bytes);
   const memory_facts from = check_side("src", src, bytes);
-  if (!on_gpu(to) && !on_gpu(from)) {
-    fail(errc::invalid_argument, "neither dst ", dst, " nor src ", src,
-         " is GPU memory; was it freed? Between two host ranges, use memcpy");
-  }
+  refuse_host_to_host(dst, src, on_gpu(to) || on_gpu(from));
   if (addresses(dst, bytes).overlaps(addresses(src, bytes))) {
     fail(errc::invalid_argument, "the ", bytes, " bytes at dst ", dst, " and at src ", src,
          " overlap; copy through a separate buffer");
-  }
-  if (gpu && !serves(to, *gpu) && !serves(from, *gpu)) {
-    fail(errc::invalid_argument, "the memory is on GPU ", on_gpu(to) ? to.gpu : from.gpu,
-         ", but this engine serves GPU ", *gpu, "; use that GPU's engine, or the free function");
   }
 
   copy_request request{
@@ -85,7 +76,7 @@ copy_request check_copy(void* dst, const void* src, std::size_t bytes, stream_ha
       .src = static_cast<const std::byte*>(src),
       .bytes = bytes,
       .stream = stream,
-      .gpu = gpu ? *gpu : choose_gpu(to, from),
+      .gpu = choose_gpu(to, from, gpu),
       .host_visible = to.kind != memory_kind::device || from.kind != memory_kind::device,
       .writes_host = !on_gpu(to),
       .managed = to.kind == memory_kind::managed || from.kind == memory_kind::managed};

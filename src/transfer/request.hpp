@@ -33,4 +33,22 @@ struct copy_request {
 copy_request check_copy(void* dst, const void* src, std::size_t bytes, stream_handle stream,
                         std::optional<int> gpu);
 
+// Its parts, which the other kinds of copy share.
+
+bool on_gpu(const auto& memory) {
+  return memory.kind == memory_kind::device || memory.kind == memory_kind::managed;
+}
+
+bool serves(const auto& memory, int gpu) {
+  return memory.kind == memory_kind::managed ||
+         (memory.kind == memory_kind::device && memory.gpu == gpu);
+}
+
+/// Describes a range's first byte, and refuses a range that runs off its GPU memory.
+memory_facts check_side(const char* name, const void* data, std::size_t bytes);
+/// Whether the driver would have to stage any of a range, or would refuse it as partly pinned.
+bool pageable(const memory_facts& facts, extent range);
+void refuse_host_to_host(const void* dst, const void* src, bool either_on_gpu);
+int choose_gpu(const memory_facts& dst, const memory_facts& src, std::optional<int> gpu);
+
 }  // namespace headrace::detail

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "plan/staging_plan.hpp"
+#include "transfer/payload.hpp"
 
 namespace headrace::detail {
 
@@ -24,7 +25,7 @@ struct cursor {
 struct ring {
   static constexpr std::size_t most_slots = largest_lane_bytes / slot_bytes;
 
-  std::byte* data = nullptr;
+  staged_at data{};
   std::size_t slots = 0;
   cursor host{};    ///< The host is done with the slots below this: it has filled or emptied them.
   cursor device{};  ///< The same for the GPU.
@@ -37,11 +38,15 @@ struct ring {
       return cursor{.on_host = reinterpret_cast<std::uint64_t*>(on_host + offset),
                     .on_device = reinterpret_cast<std::uint64_t*>(on_device + offset)};
     };
-    return {.data = on_host, .slots = slots, .host = cursor_at(0), .device = cursor_at(4 * KiB)};
+    return {.data = {.on_host = on_host, .on_device = on_device},
+            .slots = slots,
+            .host = cursor_at(0),
+            .device = cursor_at(4 * KiB)};
   }
 
-  [[nodiscard]] std::byte* slot(std::uint64_t number) const noexcept {
-    return data + (number % slots * slot_bytes);
+  [[nodiscard]] staged_at slot(std::uint64_t number) const noexcept {
+    const std::size_t offset = number % slots * slot_bytes;
+    return {.on_host = data.on_host + offset, .on_device = data.on_device + offset};
   }
 };
 

@@ -48,12 +48,22 @@ std::optional<int> chosen_node(std::optional<int> option) {
   return static_cast<int>(*node);
 }
 
+bool chosen_kernels(std::optional<bool> option) {
+  if (option) return *option;
+  const auto value = environment_integer("HEADRACE_KERNELS").value_or(1);
+  if (value != 0 && value != 1) {
+    fail(errc::invalid_argument, "HEADRACE_KERNELS is ", value, "; use 0 or 1");
+  }
+  return value == 1;
+}
+
 }  // namespace
 
 engine_settings resolve_settings(const engine_options& options) {
   const auto threads = chosen_threads(options.threads);
   const std::size_t budget = chosen_budget(options.pinned_budget_bytes);
   const auto node = chosen_node(options.numa_node);
+  const bool kernels = chosen_kernels(options.kernels);
 
   const int gpu = resolve_gpu(options.device);
   const gpu_facts facts = the_driver().describe_gpu(gpu);
@@ -64,7 +74,8 @@ engine_settings resolve_settings(const engine_options& options) {
           .threads = threads.value_or(std::min(place.cpu_budget, most_default_threads)),
           .link_gigabytes_per_second =
               link_gigabytes_per_second({}, facts.pci_address).value_or(assumed_link),
-          .pinned_budget_bytes = budget};
+          .pinned_budget_bytes = budget,
+          .kernels = kernels};
 }
 
 }  // namespace headrace::detail

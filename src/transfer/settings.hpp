@@ -17,6 +17,7 @@ struct engine_settings {
   int threads = 1;
   double link_gigabytes_per_second = 0;
   std::size_t pinned_budget_bytes = 0;
+  bool kernels = true;
 };
 
 engine_settings resolve_settings(const engine_options& options);

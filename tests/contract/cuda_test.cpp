@@ -8,6 +8,7 @@
 
 #include "support/gpu.hpp"
 #include "support/kernels.hpp"
+#include "support/shapes.hpp"
 
 namespace {
 
@@ -64,6 +65,27 @@ TEST_F(Cuda, TakesMemoryFromEveryAllocatorOfTheRuntime) {
   cudaFreeHost(pinned);
 }
 
+TEST_F(Cuda, KernelsReachMemoryFromEveryAllocatorOfTheRuntime) {
+  constexpr std::size_t piece = 1 * KiB;
+  hr::engine engine;
+  const hr::stream stream;
+  void* pooled = nullptr;
+  queue_slow_work(stream);
+  ASSERT_EQ(cudaMallocAsync(&pooled, size, stream), cudaSuccess);
+  EXPECT_TRUE(shaped_trips(engine, pooled, stream, true));
+  EXPECT_GT(engine.stats().kernel_bytes, 0);
+  for (const unsigned flags : {0U, unsigned{cudaHostAllocWriteCombined}}) {
+    void* pinned = nullptr;
+    ASSERT_EQ(cudaHostAlloc(&pinned, size, flags), cudaSuccess);
+    std::memcpy(pinned, sent.data(), size);
+    cudaMemsetAsync(pooled, 0xA5, size, stream);
+    engine.copy(every_second(pooled, pinned, size / piece / 2, piece), stream);
+    EXPECT_TRUE(same(read_device(pooled, size), with_gaps(sent, piece)));
+    cudaFreeHost(pinned);
+  }
+  cudaFreeAsync(pooled, stream);
+}
+
 TEST_F(Cuda, SpansTheMappedPartOfAReservationAndNoMore) {
   CUdeviceptr base = 0;
   ASSERT_EQ(DRIVER(cuMemAddressReserve)(&base, 4 * size, 0, 0, 0), CUDA_SUCCESS);
@@ -87,6 +109,11 @@ TEST_F(Cuda, SpansTheMappedPartOfAReservationAndNoMore) {
                      [&] { hr::copy(device + 1, sent.data(), size); }));
   EXPECT_TRUE(throws(errc::invalid_argument, "no memory mapped",
                      [&] { hr::copy(device + size, device, 1); }));
+  hr::engine engine;
+  EXPECT_TRUE(shaped_trips(engine, device + MiB, hr::stream(), true));
+  EXPECT_GT(engine.stats().kernel_bytes, 0);
+  EXPECT_TRUE(throws(errc::invalid_argument, "piece 32: dst",
+                     [&] { hr::copy(every_second(device, sent.data(), 33, size / 64)); }));
   DRIVER(cuMemUnmap)(base, size);
   DRIVER(cuMemAddressFree)(base, 4 * size);
 }
@@ -182,6 +209,9 @@ TEST_F(Cuda, KeepsTheOrderOfAProgramsOwnContext) {
   engine.copy_async(received.data(), device, size).wait();
   EXPECT_TRUE(received.holds(inverted(sent)));
   EXPECT_EQ(engine.stats().direct_bytes, 2 * size);
+  EXPECT_TRUE(shaped_trips(engine, device, {}, false));
+  // Whether or not a kernel of the primary context can use this memory, the bytes must arrive.
+  EXPECT_TRUE(shaped_trips(engine, device, hr::stream(0), true));
   DRIVER(cuCtxDestroy_v2)(own);
 }
 

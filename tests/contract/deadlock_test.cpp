@@ -7,6 +7,7 @@
 
 #include "support/gpu.hpp"
 #include "support/kernels.hpp"
+#include "support/shapes.hpp"
 
 namespace {
 
@@ -102,6 +103,23 @@ TEST_F(Deadlock, OneWorkerForSeveralStreams) {
   hr::engine engine({.threads = 1, .pinned_budget_bytes = 8 * MiB});
   hammer(engine, 2, 2, 3 * MiB);
   EXPECT_GT(engine.stats().staged_bytes, 0);
+}
+
+TEST_F(Deadlock, KernelRoutesOnMoreStreamsThanLanes) {
+  hr::engine engine(small_rings());
+  {
+    std::array<std::jthread, 6> running;
+    for (std::jthread& thread : running) {
+      thread = std::jthread([&engine] {
+        const hr::stream stream;
+        hr::device_buffer gpu(shaped_trip_bytes);
+        for (int turn = 0; turn < (hr::is_emulated() ? 2 : 40); ++turn) {
+          EXPECT_TRUE(shaped_trips(engine, gpu.data(), stream, turn % 2 == 0));
+        }
+      });
+    }
+  }
+  EXPECT_GT(engine.stats().kernel_bytes, 0);
 }
 
 TEST_F(Deadlock, CopyWithMoreCommandsThanTheStreamsQueueHolds) {

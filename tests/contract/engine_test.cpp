@@ -89,6 +89,7 @@ TEST(Engine, NamesABadEnvironmentVariableAndItsValue) {
   EXPECT_TRUE(refused("HEADRACE_PINNED_BUDGET", "1.5G", "\"1.5G\"; use a whole size"));
   EXPECT_TRUE(refused("HEADRACE_PINNED_BUDGET", "64", "HEADRACE_PINNED_BUDGET is 64 bytes"));
   EXPECT_TRUE(refused("HEADRACE_NUMA_NODE", "-1", "HEADRACE_NUMA_NODE is -1"));
+  EXPECT_TRUE(refused("HEADRACE_KERNELS", "2", "HEADRACE_KERNELS is 2; use 0 or 1"));
 }
 
 TEST(Engine, UsesNoCpuWhenIdle) {

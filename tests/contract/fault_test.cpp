@@ -1,6 +1,5 @@
 /// Devices that fail, or that lack something.
 #include <algorithm>
-#include <limits>
 #include <thread>
 
 #include "support/gpu.hpp"
@@ -9,16 +8,7 @@ namespace {
 
 using hr::errc;
 
-class Fault : public on_emulation {
- protected:
-  void TearDown() override {
-    if (!hr::is_emulated()) return;
-    emulation().calls_until_fault = 0;
-    emulation().pin_limit = std::numeric_limits<std::size_t>::max();
-    emulation().stream_flags = true;
-    emulation().coherent_host = false;
-  }
-};
+using Fault = on_emulation;
 
 TEST_F(Fault, EachDeviceCallInTurnLeavesTheStreamAndTheEngineUsable) {
   constexpr std::size_t size = (2 * small_ring) + 5;

@@ -10,7 +10,7 @@
 #include <thread>
 #include <tuple>
 
-#include "support/gpu.hpp"
+#include "support/shapes.hpp"
 
 // NOLINTBEGIN(concurrency-mt-unsafe): exiting beside other threads is what is tested
 namespace {
@@ -59,6 +59,20 @@ TEST(Process, FirstUseIsNotHeldUpByAStalledStream) {
     hr::copy_async(device.data(), sent.data(), sent.size(), other).wait();
     held.release();
     EXPECT_TRUE(device.holds(sent));
+  });
+}
+
+TEST(Process, AFewShapedCopiesStartNothingAndACostlyOneDoes) {
+  expect_to_pass_alone([] {
+    const bytes sent = random_bytes(64 * KiB);
+    guarded_device device(sent.size());
+    const hr::stream stream;
+    hr::copy(every_second(device.data(), sent.data(), 8, 16), stream);
+    EXPECT_TRUE(workers().empty());
+    hr::copy(every_second(device.data(), sent.data(), 2 * KiB, 16), stream);
+    stream.synchronize();
+    EXPECT_EQ(hr::stats().kernel_bytes, 32 * KiB);
+    EXPECT_TRUE(device.holds(with_gaps(sent, 16)));
   });
 }
 

@@ -22,6 +22,13 @@ using hr::detail::MiB;
 using bytes = std::vector<std::byte>;
 using byte_view = std::span<const std::byte>;
 
+/// Tests of many small elements do less under a sanitizer.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr bool sanitized = true;
+#else
+inline constexpr bool sanitized = false;
+#endif
+
 inline constexpr std::byte poison{0xA5};
 inline constexpr std::size_t guard_bytes = 256;
 

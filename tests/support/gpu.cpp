@@ -96,6 +96,15 @@ hr::detail::emulated_driver& emulation() {
   return dynamic_cast<hr::detail::emulated_driver&>(the_driver());
 }
 
+void on_emulation::TearDown() {
+  if (!hr::is_emulated()) return;
+  emulation().calls_until_fault = 0;
+  emulation().pin_limit = SIZE_MAX;
+  emulation().stream_flags = true;
+  emulation().coherent_host = false;
+  emulation().kernels_load = true;
+}
+
 testing::AssertionResult round_trips(hr::engine& engine, std::size_t size, hr::stream_ref stream,
                                      bool async, int gpu) {
   const bytes sent = random_bytes(size);

@@ -72,4 +72,6 @@ class on_emulation : public testing::Test {
   void SetUp() override {
     if (!hr::is_emulated()) GTEST_SKIP() << "needs the emulated device";
   }
+  /// Takes back the faults that a test has set.
+  void TearDown() override;
 };

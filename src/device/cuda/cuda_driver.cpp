@@ -1,15 +1,21 @@
 #include "device/cuda/cuda_driver.hpp"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cctype>
+#include <limits>
 #include <vector>
 
 #include "base/fail.hpp"
 #include "device/cuda/entry_points.hpp"
+#include "host/mappings.hpp"
 
 namespace headrace::detail {
 namespace {
+
+/// The driver takes addresses for GPU memory in aligned blocks of at least this size.
+constexpr std::size_t gpu_page_bytes = 2 * MiB;
 
 CUdeviceptr address_of(const void* data) {
   return reinterpret_cast<CUdeviceptr>(data);
@@ -59,8 +65,15 @@ class cuda_driver final : public driver {
     check(cu_.PointerGetAttributes(names.size(), names.data(), values.data(), address_of(address)),
           "looking up ", address);
     facts.kind = kind_of(type, managed != 0, facts.allocation.size != 0);
+    if (facts.kind == memory_kind::pageable) {
+      facts.host_only = {.offset = address_of(address) / gpu_page_bytes * gpu_page_bytes,
+                         .size = gpu_page_bytes};
+    }
     return facts;
   }
+
+  // The driver reserves the addresses of GPU memory with mappings that the host cannot read.
+  extent widest_host_only(const void* address) override { return readable_mapping_around(address); }
 
   std::optional<int> current_gpu() override {
     CUdevice gpu = 0;
@@ -188,6 +201,89 @@ class cuda_driver final : public driver {
   void copy(void* dst, const void* src, std::size_t bytes, stream_handle stream) override {
     check(cu_.MemcpyAsync(address_of(dst), address_of(src), bytes, stream), "copying ", bytes,
           " bytes from ", src, " to ", dst);
+  }
+
+  void copy_pieces(std::span<const piece> pieces, stream_handle stream) override {
+#if CUDA_VERSION >= 12080
+    constexpr std::size_t fewest = 2;
+    constexpr std::size_t most = 4096;  // Some drivers crash on tens of thousands.
+    // The batch call refuses the legacy stream.
+    while (cu_.MemcpyBatchAsync != nullptr && stream != CU_STREAM_LEGACY &&
+           pieces.size() >= fewest) {
+      const std::size_t count = std::min(most, pieces.size());
+      std::vector<CUdeviceptr> dsts(count);
+      std::vector<CUdeviceptr> srcs(count);
+      std::vector<std::size_t> sizes(count);
+      for (std::size_t n = 0; n < count; ++n) {
+        dsts[n] = address_of(pieces[n].dst);
+        srcs[n] = address_of(pieces[n].src);
+        sizes[n] = pieces[n].bytes;
+      }
+      CUmemcpyAttributes attributes{};
+      attributes.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+      std::size_t from_first = 0;
+      std::size_t failed = 0;
+      const CUresult result = cu_.MemcpyBatchAsync(dsts.data(), srcs.data(), sizes.data(), count,
+                                                   &attributes, &from_first, 1, &failed, stream);
+      if (result == CUDA_ERROR_NOT_SUPPORTED) break;
+      check(result, "copying a batch of ", count, " pieces");
+      pieces = pieces.subspan(count);
+    }
+#endif
+    for (const piece& each : pieces) copy(each.dst, each.src, each.bytes, stream);
+  }
+
+  void copy_strip(const strip& dst, const strip& src, stream_handle stream) override {
+    if (std::max(dst.stride, src.stride) > std::numeric_limits<int>::max()) {  // The widest pitch.
+      for (std::size_t n = 0; n < dst.items; ++n) {
+        copy(dst.item(n), src.item(n), dst.item_bytes, stream);
+      }
+      return;
+    }
+    CUDA_MEMCPY2D rows{};  // NOLINT(bugprone-invalid-enum-default-initialization)
+    rows.dstMemoryType = rows.srcMemoryType = CU_MEMORYTYPE_UNIFIED;
+    rows.dstDevice = address_of(dst.data);
+    rows.dstPitch = static_cast<std::size_t>(dst.stride);
+    rows.srcDevice = address_of(src.data);
+    rows.srcPitch = static_cast<std::size_t>(src.stride);
+    rows.WidthInBytes = dst.item_bytes;
+    rows.Height = dst.items;
+    check(cu_.Memcpy2DAsync(&rows, stream), "copying ", dst.items, " rows of ", dst.item_bytes,
+          " bytes");
+  }
+
+  bool kernels_reach(const void* address) override {
+    CUdeviceptr seen_at = 0;
+    return cu_.PointerGetAttribute(&seen_at, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+                                   address_of(address)) == CUDA_SUCCESS &&
+           seen_at == address_of(address);
+  }
+
+  bool load_kernels(const void* image, std::span<const kernel_source> sources,
+                    std::span<void*> functions) override {
+    CUmodule module = nullptr;
+    const CUresult result = cu_.ModuleLoadData(&module, image);
+    for (const CUresult unsuitable :
+         {CUDA_ERROR_INVALID_IMAGE, CUDA_ERROR_NO_BINARY_FOR_GPU, CUDA_ERROR_INVALID_PTX,
+          CUDA_ERROR_UNSUPPORTED_PTX_VERSION, CUDA_ERROR_JIT_COMPILER_NOT_FOUND,
+          CUDA_ERROR_JIT_COMPILATION_DISABLED, CUDA_ERROR_NOT_SUPPORTED}) {
+      if (result == unsuitable) return false;
+    }
+    check(result, "loading Headrace's kernels");
+    for (std::size_t n = 0; n < sources.size(); ++n) {
+      CUfunction function = nullptr;  // Asking for it loads it now, and not at its first launch.
+      check(cu_.ModuleGetFunction(&function, module, sources[n].name), "loading ", sources[n].name);
+      functions[n] = function;
+    }
+    return true;
+  }
+
+  void launch(void* function, launch_shape shape, const void* argument,
+              stream_handle stream) override {
+    void* arguments = const_cast<void*>(argument);
+    check(cu_.LaunchKernel(static_cast<CUfunction>(function), shape.blocks, 1, 1, shape.threads, 1,
+                           1, 0, stream, &arguments, nullptr),
+          "launching a kernel");
   }
 
   void write_flag(std::uint64_t* flag, std::uint64_t value, stream_handle stream) override {

@@ -50,6 +50,10 @@ entry_points load_entry_points() {
   cu.name = reinterpret_cast<PFN_cu##name##_v##version>(find("cu" #name, version));
   HEADRACE_DRIVER_FUNCTIONS(HEADRACE_FIND)
 #undef HEADRACE_FIND
+#if CUDA_VERSION >= 12080
+  get_address("cuMemcpyBatchAsync", reinterpret_cast<void**>(&cu.MemcpyBatchAsync), 12080,
+              CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
+#endif
 
   const CUresult result = cu.Init(0);
   if (result == CUDA_ERROR_NOT_INITIALIZED) {

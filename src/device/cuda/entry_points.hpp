@@ -28,12 +28,17 @@
   X(GetErrorString, 6000)            \
   X(Init, 2000)                      \
   X(LaunchHostFunc, 10000)           \
+  X(LaunchKernel, 4000)              \
   X(MemAlloc, 3020)                  \
   X(MemFree, 3020)                   \
   X(MemHostGetDevicePointer, 3020)   \
   X(MemHostRegister, 6050)           \
   X(MemHostUnregister, 4000)         \
+  X(Memcpy2DAsync, 3020)             \
   X(MemcpyAsync, 4000)               \
+  X(ModuleGetFunction, 2000)         \
+  X(ModuleLoadData, 2000)            \
+  X(PointerGetAttribute, 4000)       \
   X(PointerGetAttributes, 7000)      \
   X(StreamCreate, 2000)              \
   X(StreamDestroy, 4000)             \
@@ -52,6 +57,9 @@ struct entry_points {
 #define HEADRACE_DECLARE(name, version) PFN_cu##name##_v##version name = nullptr;
   HEADRACE_DRIVER_FUNCTIONS(HEADRACE_DECLARE)
 #undef HEADRACE_DECLARE
+#if CUDA_VERSION >= 12080
+  PFN_cuMemcpyBatchAsync_v12080 MemcpyBatchAsync = nullptr;  ///< Null before release 570.
+#endif
 
   /// The driver's words for a result, and its name.
   [[nodiscard]] std::string explain(CUresult result) const;

@@ -1,5 +1,8 @@
 #include "device/emulated/address_space.hpp"
 
+#include <algorithm>
+#include <cstdint>
+#include <iterator>
 #include <new>
 
 #include "base/fail.hpp"
@@ -65,8 +68,15 @@ memory_facts address_space::describe(const void* address) {
   const extent byte = addresses(address, 1);
   const std::scoped_lock lock(mutex_);
   const auto next = ranges_.upper_bound(byte.offset);
-  if (next == ranges_.end() || !next->second.allocation.overlaps(byte)) return {};
-  return next->second;
+  if (next != ranges_.end() && next->second.allocation.overlaps(byte)) return next->second;
+
+  // As on a real GPU, the neighbourhood of pageable memory may hold pins.
+  const auto on_gpu = [](const auto& range) { return range.second.kind != memory_kind::pinned; };
+  const auto above = std::find_if(next, ranges_.end(), on_gpu);
+  const auto below = std::find_if(std::make_reverse_iterator(next), ranges_.rend(), on_gpu);
+  const std::size_t begin = below == ranges_.rend() ? 1 : below->first;
+  const std::size_t end = above == ranges_.end() ? PTRDIFF_MAX : above->second.allocation.offset;
+  return {.host_only = {.offset = begin, .size = end - begin}};
 }
 
 std::size_t address_space::pinned_bytes() {

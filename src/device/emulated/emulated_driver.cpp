@@ -14,6 +14,7 @@
 #include "device/emulated/address_space.hpp"
 #include "device/emulated/command_queue.hpp"
 #include "host/backoff.hpp"
+#include "host/converter.hpp"
 
 namespace headrace::detail {
 namespace {
@@ -63,6 +64,7 @@ class emulation final : public emulated_driver {
   }
 
   memory_facts describe(const void* address) override { return memory_.describe(address); }
+  extent widest_host_only(const void* address) override { return describe(address).host_only; }
 
   std::optional<int> current_gpu() override {
     return entered_gpu < 0 ? std::nullopt : std::optional(entered_gpu);
@@ -161,6 +163,60 @@ class emulation final : public emulated_driver {
       copied.await();
       check_context();
     }
+  }
+
+  void copy_pieces(std::span<const piece> pieces, stream_handle stream) override {
+    begin_call("copying a batch");
+    for (const piece& each : pieces) {
+      if (pageable(each.dst, each.bytes) || pageable(each.src, each.bytes)) {
+        fail(errc::device_failure, "copying a batch failed: pageable memory");
+      }
+    }
+    push(stream, [held = std::vector(pieces.rbegin(), pieces.rend())] {
+      for (const piece& each : held) std::memcpy(each.dst, each.src, each.bytes);
+    });
+  }
+
+  void copy_strip(const strip& dst, const strip& src, stream_handle stream) override {
+    begin_call("copying rows");
+    if (std::cmp_less(std::min(dst.stride, src.stride), dst.item_bytes)) {
+      fail(errc::device_failure, "copying rows failed: invalid pitch");
+    }
+    push(stream, [=] {
+      for (std::size_t n = 0; n < dst.items; ++n) {
+        std::memcpy(dst.item(n), src.item(n), dst.item_bytes);
+      }
+    });
+  }
+
+  bool kernels_reach(const void* address) override {
+    const memory_facts facts = describe(address);
+    if (facts.kind == memory_kind::device) return facts.gpu == entered_gpu;
+    return facts.kind != memory_kind::pageable;
+  }
+
+  bool load_kernels(const void* /*image*/, std::span<const kernel_source> sources,
+                    std::span<void*> functions) override {
+    begin_call("loading kernels");
+    const std::scoped_lock hold_calls(freeing_);
+    drain(entered_gpu);
+    for (std::size_t n = 0; n < sources.size(); ++n) {
+      functions[n] = const_cast<kernel_source*>(&sources[n]);
+    }
+    return kernels_load;
+  }
+
+  void launch(void* function, launch_shape shape, const void* argument,
+              stream_handle stream) override {
+    begin_call("launching a kernel");
+    const auto* kernel = static_cast<const kernel_source*>(function);
+    const auto* first = static_cast<const std::byte*>(argument);
+    push(stream, [=, held = std::vector(first, first + kernel->argument_bytes)] {
+      const default_arithmetic as_on_a_gpu;
+      for (unsigned block = shape.blocks; block-- != 0;) {
+        kernel->emulate(held.data(), block, shape.blocks);
+      }
+    });
   }
 
   void write_flag(std::uint64_t* flag, std::uint64_t value, stream_handle stream) override {

@@ -1,6 +1,6 @@
 /// Two GPUs made of host memory and threads. They copy the driver's awkward habits: pageable
-/// uploads ignore stream order, partly pinned ranges fail, and freeing holds up every thread's
-/// calls.
+/// uploads ignore stream order, partly pinned ranges fail, and freeing memory or loading kernels
+/// holds up every thread's calls.
 #pragma once
 
 #include <atomic>
@@ -21,6 +21,8 @@ class emulated_driver : public driver {
   /// Seen by engines made afterwards.
   std::atomic<bool> stream_flags{true};
   std::atomic<bool> coherent_host{false};
+  /// Seen by contexts that have yet to load them.
+  std::atomic<bool> kernels_load{true};
 
   virtual void* allocate_managed(std::size_t bytes) = 0;
   virtual void set_capturing(stream_handle stream, bool capturing) = 0;

@@ -1,0 +1,50 @@
+/// Copies between an array on the host and one on the GPU. Each function keeps the promises of the
+/// plain `copy` or `copy_async`, and writes no byte between the elements.
+///
+/// The first call in a process that can use a kernel loads them all, which waits for the GPU's
+/// queued work. Making an `engine` beforehand does that instead.
+#pragma once
+
+#include <headrace/copy.hpp>
+#include <headrace/export.hpp>
+#include <headrace/stream.hpp>
+#include <headrace/view.hpp>
+
+namespace headrace {
+
+struct copy_options {
+  /// Each element becomes `source * scale + offset`, in one fused step. That is in `f32`, to
+  /// which these two are rounded, unless a type or one of them needs `f64`.
+  double scale = 1;
+  double offset = 0;
+  /// Sends each block of an integer upload in as few bits as its values need. Always exact.
+  bool pack = false;
+  /// False keeps the copy off the GPU's multiprocessors. The result is the same.
+  bool kernels = true;
+};
+
+/// The shapes are equal; the strides and the types need not be. A converted value is rounded to
+/// nearest even. Out of range it saturates as an integer, and is infinite as a float.
+HEADRACE_API void copy(const view& dst, const view& src, stream_ref stream = {},
+                       const copy_options& options = {});
+[[nodiscard]] HEADRACE_API transfer copy_async(const view& dst, const view& src,
+                                               stream_ref stream = {},
+                                               const copy_options& options = {});
+
+/// `dst[n] = table[rows[n]]`, from a host table to the GPU. `rows` is one dimension of integers on
+/// the host. Every form reads it before it returns, so if it is pinned, or a
+/// transfer has yet to fill it, even `gather_async` first waits for the stream.
+HEADRACE_API void gather(const view& dst, const view& table, const view& rows,
+                         stream_ref stream = {}, const copy_options& options = {});
+[[nodiscard]] HEADRACE_API transfer gather_async(const view& dst, const view& table,
+                                                 const view& rows, stream_ref stream = {},
+                                                 const copy_options& options = {});
+
+/// `table[rows[n]] = src[n]`, from the GPU to a host table. No row may be named twice.
+HEADRACE_API void scatter(const view& table, const view& src, const view& rows,
+                          stream_ref stream = {}, const copy_options& options = {});
+[[nodiscard]] HEADRACE_API transfer scatter_async(const view& table, const view& src,
+                                                  const view& rows, stream_ref stream = {},
+                                                  const copy_options& options = {});
+
+}  // namespace headrace

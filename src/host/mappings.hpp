@@ -1,0 +1,11 @@
+#pragma once
+
+#include "base/units.hpp"
+
+namespace headrace::detail {
+
+/// The kernel's mapping that holds an address, if it is readable. Empty otherwise, and always
+/// before Linux 6.11. It takes some 2 us.
+extent readable_mapping_around(const void* address) noexcept;
+
+}  // namespace headrace::detail

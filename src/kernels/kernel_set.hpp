@@ -1,0 +1,30 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "device/driver.hpp"
+#include "kernels/elements.hpp"
+#include "kernels/segments.hpp"
+
+namespace headrace::detail {
+
+using longest_segment_list = segment_list<segment_capacities.back()>;
+
+/// Headrace's kernels in one context. Every function needs that context entered.
+class kernel_set {
+ public:
+  /// Loads them if need be, which like any load waits for the work that the GPU has queued. Null if
+  /// this driver or GPU cannot run them. They last as long as the context.
+  static const kernel_set* of(const context& where);
+
+  void copy(const longest_segment_list& list, stream_handle stream) const;
+  void place(const element_task& task, stream_handle stream) const;
+  void pick(const element_task& task, stream_handle stream) const;
+  void unpack(const element_task& task, stream_handle stream) const;
+
+ private:
+  std::array<void*, 6> functions_{};
+};
+
+}  // namespace headrace::detail

@@ -1,0 +1,58 @@
+/// The entry points. The build compiles this file to a fatbin, which kernel_set.cpp loads.
+#include "kernels/elements.hpp"
+#include "kernels/segments.hpp"
+
+using namespace headrace::detail;
+
+namespace {
+
+struct gpu_block {
+  unsigned index = blockIdx.x;
+  unsigned count = gridDim.x;
+  unsigned threads = blockDim.x;
+
+  /// Runs a step on every thread, and ends when all have done it.
+  template <class Step>
+  __device__ void each(const Step& step) const {
+    step(threadIdx.x);
+    __syncthreads();
+  }
+};
+
+template <std::size_t Bytes>
+__device__ std::uintptr_t shared_memory() {
+  __shared__ std::array<cell, Bytes / cell_bytes> cells;
+  return reinterpret_cast<std::uintptr_t>(&cells);
+}
+
+template <std::size_t Nth>
+using list = segment_list<segment_capacities[Nth]>;
+
+}  // namespace
+
+extern "C" {
+
+__global__ void headrace_copy_few(const __grid_constant__ list<0> segments) {
+  copy_segments(segments, gpu_block{});
+}
+
+__global__ void headrace_copy_more(const __grid_constant__ list<1> segments) {
+  copy_segments(segments, gpu_block{});
+}
+
+__global__ void headrace_copy_many(const __grid_constant__ list<2> segments) {
+  copy_segments(segments, gpu_block{});
+}
+
+__global__ void headrace_place(const __grid_constant__ element_task task) {
+  place_elements(task, gpu_block{}, shared_memory<tile_bytes>());
+}
+
+__global__ void headrace_pick(const __grid_constant__ element_task task) {
+  pick_elements(task, gpu_block{}, shared_memory<tile_bytes>());
+}
+
+__global__ void headrace_unpack(const __grid_constant__ element_task task) {
+  unpack_elements(task, gpu_block{}, shared_memory<packed_block_bytes>());
+}
+}

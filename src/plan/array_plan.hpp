@@ -1,0 +1,63 @@
+/// In what order and type an array crosses the link, and so which side does what.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include <headrace/view.hpp>
+
+#include "base/layout.hpp"
+#include "base/number.hpp"
+#include "plan/route.hpp"
+
+namespace headrace::detail {
+
+struct array_side {
+  std::uintptr_t data = 0;
+  dtype type = dtype::u8;
+  std::array<std::int64_t, dims::most> strides{};
+};
+
+/// A copy that has passed its checks, and is not empty.
+struct array_facts {
+  direction way = direction::upload;
+  dims shape{};
+  array_side host{};
+  array_side device{};
+  bool by_row = false;  ///< The host's first index comes from a list.
+  bool swapped = false;
+  bool pack = false;
+  double scale = 1;
+  double offset = 0;
+};
+
+struct array_plan {
+  layout host{};    ///< In the longest items. With a list of rows, it is one row.
+  layout device{};  ///< In single elements.
+  /// At most one of the two changes any bits. The type in which they meet crosses the link.
+  conversion on_host{};
+  conversion on_device{};
+  bool swapped = false;
+  bool packed = false;
+  bool by_kernel = false;
+
+  [[nodiscard]] bool host_transforms() const { return swapped || on_host.changes_bits(); }
+};
+
+array_plan plan_array(const array_facts& copy, bool kernels);
+
+/// How long the host takes over so many bytes of a layout, in bytes of a plain copy.
+std::size_t host_work(const layout& host, std::size_t bytes);
+
+/// How long the driver takes over a layout on the GPU, in the same unit, beyond moving its bytes.
+std::size_t driver_work(const layout& device);
+
+enum class self_overlap { none, certain, undecided };
+
+/// Whether two elements share a byte. It is undecided only where strides interleave, as no slice or
+/// permutation of a dense array does, over more than `most_interleaved` elements.
+self_overlap find_self_overlap(const dims& shape, const array_side& side);
+inline constexpr std::size_t most_interleaved = std::size_t{1} << 20U;
+
+}  // namespace headrace::detail

@@ -1,0 +1,228 @@
+#include "plan/batch_routes.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "plan/sorting.hpp"
+
+namespace headrace::detail {
+namespace {
+
+std::byte* bytes_at(const void* data) {
+  return static_cast<std::byte*>(const_cast<void*>(data));
+}
+
+std::size_t address(const void* data) {
+  return addresses(data, 0).offset;
+}
+
+const void* pointer(std::size_t address) {
+  return reinterpret_cast<const void*>(address);
+}
+
+extent written_by(const piece& each) {
+  return addresses(each.dst, each.bytes);
+}
+
+/// Sorting finds overlaps and neighbours, and takes half the time of a batch of small pieces. It
+/// can be spared where a bitmap shows no overlap, and too much room is left for long runs of
+/// neighbours.
+bool written_far_apart(std::span<const piece> pieces) {
+  if (pieces.size() < 32) return false;
+  const std::size_t first = address(pieces.front().dst);
+  std::size_t lowest = SIZE_MAX;
+  std::size_t highest = 0;
+  std::size_t edges = 0;
+  std::size_t bytes = 0;
+  for (const piece& each : pieces) {
+    if (each.bytes == 0) continue;
+    const extent range = written_by(each);
+    lowest = std::min(lowest, range.offset);
+    highest = std::max(highest, range.end());
+    edges |= (range.offset - first) | range.size;
+    bytes += range.size;
+  }
+  if (bytes == 0) return false;
+  const auto grain = static_cast<unsigned>(std::countr_zero(edges));
+  const std::size_t words = divide_up((highest - lowest) >> grain, 64);
+  if (words > 2 * pieces.size() || bytes > (highest - lowest) / 4 * 3) return false;
+
+  std::vector<std::uint64_t> written(words);
+  for (const piece& each : pieces) {
+    std::size_t bit = (address(each.dst) - lowest) >> grain;
+    for (std::size_t left = each.bytes >> grain; left != 0;) {
+      const std::size_t count = std::min(left, 64 - (bit % 64));
+      const std::uint64_t mask = (~std::uint64_t{0} >> (64 - count)) << (bit % 64);
+      if ((written[bit / 64] & mask) != 0) return false;
+      written[bit / 64] |= mask;
+      bit += count;
+      left -= count;
+    }
+  }
+  return true;
+}
+
+void refuse_shared_write(std::span<const piece> pieces, std::size_t low, std::size_t high) {
+  const extent first = written_by(pieces[low]);
+  const extent second = written_by(pieces[high]);
+  if (first.end() <= second.offset) return;
+  fail(errc::invalid_argument, "pieces ", std::min(low, high), " and ", std::max(low, high),
+       " both write ", pointer(second.offset), "..", pointer(std::min(first.end(), second.end())),
+       "; split them into two calls");
+}
+
+void refuse_reads_of_writes(std::span<const piece> pieces, std::span<const std::uint64_t> by_dst) {
+  std::vector<std::size_t> starts(by_dst.size());
+  std::ranges::transform(by_dst, starts.begin(),
+                         [pieces](auto n) { return address(pieces[n].dst); });
+  for (std::size_t reader = 0; reader < pieces.size(); ++reader) {
+    const extent read = addresses(pieces[reader].src, pieces[reader].bytes);
+    const auto below =
+        static_cast<std::size_t>(std::ranges::lower_bound(starts, read.end()) - starts.begin());
+    if (read.size == 0 || below == 0) continue;
+    const std::size_t writer = by_dst[below - 1];
+    const extent written = written_by(pieces[writer]);
+    if (!written.overlaps(read)) continue;
+    fail(errc::invalid_argument, "piece ", writer, " writes ",
+         pointer(std::max(read.offset, written.offset)), "..",
+         pointer(std::min(read.end(), written.end())), ", which piece ", reader, " reads; ",
+         writer == reader ? "copy through a separate buffer" : "split them into two calls");
+  }
+}
+
+template <class Address>
+void sort_by(Address piece::* side, std::span<const piece> pieces,
+             std::vector<std::uint64_t>& chosen) {
+  std::vector<std::uint64_t> keys(chosen.size());
+  std::ranges::transform(chosen, keys.begin(), [=](auto n) { return address(pieces[n].*side); });
+  std::vector<std::uint64_t> order = sorted_order(std::move(keys));
+  for (std::uint64_t& n : order) n = chosen[n];
+  chosen = std::move(order);
+}
+
+/// The pieces that are not empty, with any neighbours that are worth merging next to each other.
+std::vector<std::uint64_t> checked_order(std::span<const piece> pieces, bool any_empty,
+                                         bool one_way) {
+  std::vector<std::uint64_t> order(pieces.size());
+  std::iota(order.begin(), order.end(), std::uint64_t{0});
+  if (any_empty) std::erase_if(order, [pieces](std::size_t n) { return pieces[n].bytes == 0; });
+  if (one_way && written_far_apart(pieces)) return order;
+
+  sort_by(&piece::dst, pieces, order);
+  for (std::size_t n = 1; n < order.size(); ++n) {
+    refuse_shared_write(pieces, order[n - 1], order[n]);
+  }
+  // Where all go one way, the link lies between the sources and the destinations.
+  if (!one_way) refuse_reads_of_writes(pieces, order);
+  return order;
+}
+
+/// Lays pieces end to end, in the order given.
+template <direction Way>
+staged_runs lay_out(std::span<const piece> pieces, std::span<const piece_facts> facts,
+                    std::span<const std::uint64_t> order) {
+  if (order.empty()) return {};
+  staged_runs runs{.host = std::vector<run>(order.size()),
+                   .device = std::vector<run>(order.size())};
+  struct side {
+    run* free;
+    const std::byte* follows = nullptr;
+
+    void add(std::byte* data, std::size_t bytes, std::size_t end, bool may_merge) {
+      if (data != follows || !may_merge) (free++)->data = data;
+      free[-1].end = end;
+      follows = data + bytes;
+    }
+  };
+  side host{.free = runs.host.data()};
+  side device{.free = runs.device.data()};
+  std::size_t end = 0;
+  std::size_t lowest = SIZE_MAX;
+  std::size_t highest = 0;
+  for (const std::size_t n : order) {
+    const piece each = pieces[n];
+    std::byte* const on_host = bytes_at(Way == direction::upload ? each.src : each.dst);
+    std::byte* const on_device = bytes_at(Way == direction::upload ? each.dst : each.src);
+    end += each.bytes;
+    host.add(on_host, each.bytes, end, true);
+    device.add(on_device, each.bytes, end, !facts[n].starts_allocation);
+    lowest = std::min(lowest, address(on_host));
+    highest = std::max(highest, address(host.follows));
+  }
+  runs.host.resize(static_cast<std::size_t>(host.free - runs.host.data()));
+  runs.device.resize(static_cast<std::size_t>(device.free - runs.device.data()));
+  runs.host_span = {.offset = lowest, .size = highest - lowest};
+  std::size_t begin = 0;
+  std::size_t short_runs = 0;
+  runs.wants_kernel = std::ranges::any_of(runs.device, [&](const run& each) {
+    if (!suits_copy_engine(each.end - std::exchange(begin, each.end))) ++short_runs;
+    return worth_a_kernel(short_runs);
+  });
+  return runs;
+}
+
+std::vector<piece>& list_for(piece_kind kind, direct_pieces& direct) {
+  if (kind == piece_kind::driver_only) return direct.by_driver;
+  return kind == piece_kind::pinned_download ? direct.short_to_host : direct.short_to_gpu;
+}
+
+void append_direct(std::vector<piece>& list, const piece& next, bool starts_allocation) {
+  if (!list.empty() && !starts_allocation) {
+    piece& last = list.back();
+    if (bytes_at(last.dst) + last.bytes == next.dst &&
+        bytes_at(last.src) + last.bytes == next.src) {
+      last.bytes += next.bytes;
+      return;
+    }
+  }
+  list.push_back(next);
+}
+
+void leave_long_pieces_to_the_driver(direct_pieces& direct) {
+  const auto is_long = [](const piece& each) { return suits_copy_engine(each.bytes); };
+  for (std::vector<piece>* list : {&direct.short_to_gpu, &direct.short_to_host}) {
+    std::ranges::copy_if(*list, std::back_inserter(direct.by_driver), is_long);
+    std::erase_if(*list, is_long);
+  }
+}
+
+}  // namespace
+
+batch_routes route_batch(std::span<const piece> pieces, std::span<const piece_facts> facts) {
+  const auto bit = [](piece_kind kind) { return 1U << static_cast<unsigned>(kind); };
+  unsigned kinds = 0;
+  for (const piece_facts& each : facts) kinds |= bit(each.kind);
+  const auto only = [&](piece_kind one, piece_kind other) {
+    return (kinds & ~(bit(piece_kind::empty) | bit(one) | bit(other))) == 0;
+  };
+  std::vector<std::uint64_t> uploads =
+      checked_order(pieces, (kinds & bit(piece_kind::empty)) != 0,
+                    only(piece_kind::pageable_upload, piece_kind::pinned_upload) ||
+                        only(piece_kind::pageable_download, piece_kind::pinned_download));
+
+  batch_routes routes;
+  direct_pieces& direct = routes.direct;
+  std::vector<std::uint64_t> downloads;
+  std::size_t kept = kinds == bit(piece_kind::pageable_upload) ? uploads.size() : 0;
+  for (const std::size_t n : std::span(uploads).subspan(kept)) {
+    if (facts[n].kind == piece_kind::pageable_upload) {
+      uploads[kept++] = n;
+    } else if (facts[n].kind == piece_kind::pageable_download) {
+      downloads.push_back(n);
+    } else {
+      append_direct(list_for(facts[n].kind, direct), pieces[n], facts[n].starts_allocation);
+      direct.bytes += pieces[n].bytes;
+    }
+  }
+  uploads.resize(kept);
+  leave_long_pieces_to_the_driver(direct);
+  sort_by(&piece::src, pieces, downloads);  // Runs on the GPU are the ones that save calls.
+  routes.uploads = lay_out<direction::upload>(pieces, facts, uploads);
+  routes.downloads = lay_out<direction::download>(pieces, facts, downloads);
+  return routes;
+}
+
+}  // namespace headrace::detail

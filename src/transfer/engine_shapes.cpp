@@ -1,0 +1,145 @@
+/// How an engine routes batches and arrays.
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "transfer/engine_core.hpp"
+#include "transfer/piece_queue.hpp"
+#include "transfer/stream_order.hpp"
+
+namespace headrace::detail {
+namespace {
+
+/// Without a lane, the caller moves a payload by itself, through a buffer that stays in its cache
+/// and the driver's pageable copy.
+void copy_through_heap(const payload& load, stream_handle stream, bool driver_is_fast) {
+  driver& device = the_driver();
+  const std::size_t room = std::min(load.bytes(), 1 * MiB);
+  const auto buffer = std::make_unique_for_overwrite<std::byte[]>(room);  // NOLINT(*-c-arrays)
+  const bool upload = load.way() == direction::upload;
+  draining_on_error(stream, [&] {
+    for (std::size_t offset = 0; offset < load.bytes();) {
+      // The driver refuses a range that starts in pinned memory and leaves it.
+      if (const piece whole = load.as_it_is(offset);
+          whole.bytes > small_copy_bytes &&
+          device.describe(upload ? whole.src : whole.dst).kind == memory_kind::pageable) {
+        device.copy(whole.dst, whole.src, whole.bytes, stream);
+        offset += whole.bytes;
+        continue;
+      }
+      const extent part{.offset = offset, .size = std::min(room, load.bytes() - offset)};
+      if (upload) load.move_on_host(part, buffer.get(), store_to::own_cache);
+      load.move_on_device(part, {.on_host = buffer.get()}, stream);
+      if (driver_is_fast) device.synchronize(stream);  // It has used the buffer in place.
+      if (!upload) load.move_on_host(part, buffer.get(), store_to::own_cache);
+      offset = part.end();
+    }
+    if (driver_is_fast) device.synchronize(stream);
+  });
+}
+
+}  // namespace
+
+void engine_core::copy(const shaped_request& request) {
+  const context_scope scope(request.where);
+  refuse_capture(request.stream);
+  ++counts_.copies;
+  draining_on_error(request.stream, [&] {
+    if (request.direct) queue_direct(request);
+    for (const staged_part& part : request.staged) send_now(request, part, false);
+    if (request.direct_uses_host || request.managed) the_driver().synchronize(request.stream);
+  });
+}
+
+std::unique_ptr<flight> engine_core::copy_async(const shaped_request& request) {
+  const context_scope scope(request.where);
+  refuse_capture(request.stream);
+  ++counts_.copies;
+  auto under_way = std::make_unique<flight>(request.where, shared_from_this());
+  draining_on_error(request.stream, [&] {
+    if (request.direct) queue_direct(request);
+    for (const staged_part& part : request.staged) send_in_order(request, part, *under_way);
+    the_driver().record(under_way->event(), request.stream);
+    under_way->follow(nullptr, nullptr, request.direct_host_writes);
+  });
+  return under_way;
+}
+
+means engine_core::means_for(const shaped_request& request, bool wants_kernels) {
+  const bool allowed = settings_.kernels && request.kernels && is_home(request.where);
+  return {.kernels = wants_kernels && allowed ? kernel_set::of(request.where) : nullptr,
+          .counts = &counts_};
+}
+
+route_facts engine_core::facts_of(const shaped_request& request,
+                                  const staged_part& part) const noexcept {
+  return facts_of(request.where, part.way, part.weight, request.managed);
+}
+
+void engine_core::queue_direct(const shaped_request& request) {
+  const direct_pieces& direct = *request.direct;
+  const means with = means_for(
+      request, worth_a_kernel(std::max(direct.short_to_gpu.size(), direct.short_to_host.size())));
+  for (const direction way : {direction::upload, direction::download}) {
+    piece_queue queue(way, 0, with, request.stream);
+    for (const piece& each :
+         way == direction::upload ? direct.short_to_gpu : direct.short_to_host) {
+      queue.add(each);
+    }
+    queue.flush();
+  }
+  if (!direct.by_driver.empty()) the_driver().copy_pieces(direct.by_driver, request.stream);
+  counts_.direct_bytes += direct.bytes;
+}
+
+void engine_core::send_in_order(const shaped_request& request, const staged_part& part,
+                                flight& under_way) {
+  const means with = means_for(request, part.wants_kernels);
+  bool our_turn = false;
+  const auto poll_turn = [&] { return our_turn = has_turn(under_way.event(), request.stream); };
+  if (stages_async(facts_of(request, part), poll_turn)) {
+    if (const auto lease = lease_for(request.where, request.stream, part.weight, true)) {
+      auto job = copy_by_lane(*lease, part.make_payload(with), request.stream, under_way.event());
+      under_way.follow(lease.get(), std::move(job),
+                       part.way == direction::download ? part.host : host_memory{});
+      return;
+    }
+  }
+  if (!our_turn) await_turn(request.where, request.stream);
+  send_now(request, part, true);
+}
+
+void engine_core::send_now(const shaped_request& request, const staged_part& part,
+                           bool stream_idle) {
+  driver& device = the_driver();
+  // Any load comes with the first call that could use a kernel, and not with some later one.
+  const means with = means_for(request, part.wants_kernels);
+  const auto must_read_in_order = [&] {
+    if (pending_copy::will_write(part.host)) return true;
+    if (!part.reads_pinned) return false;
+    const owned_handle turn = make_event(request.where);
+    return !has_turn(turn.get(), request.stream) &&
+           part.reads_pinned([&] { return device.reached(turn.get()); });
+  };
+  if (part.way == direction::upload && !stream_idle && must_read_in_order()) {
+    await_turn(request.where, request.stream);
+  }
+
+  const auto poll_idle = [&] { return stream_idle = stream_idle || device.idle(request.stream); };
+  const route_facts facts = facts_of(request, part);
+  const bool staged = stages_shaped(facts, part.long_runs, poll_idle);
+  if (staged) {
+    if (const auto lease = lease_for(request.where, request.stream, part.weight, part.packs)) {
+      copy_by_lane(*lease, part.make_payload(with), request.stream, nullptr);
+      return;
+    }
+  }
+  const auto load = part.make_payload({.counts = &counts_});
+  if (uses_driver_staging(part.way, load->bytes()) && !poll_idle()) {
+    device.synchronize(request.stream);
+  }
+  copy_through_heap(*load, request.stream, facts.driver_is_fast);
+  (staged ? counts_.fallback_bytes : counts_.direct_bytes) += load->bytes();
+}
+
+}  // namespace headrace::detail

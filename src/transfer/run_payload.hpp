@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "transfer/shaped_request.hpp"
+
+namespace headrace::detail {
+
+/// The pageable pieces of a batch that go one way.
+class run_payload final : public payload {
+ public:
+  run_payload(direction way, std::shared_ptr<const staged_runs> runs, const means& with)
+      : way_(way), runs_(std::move(runs)), with_(with) {}
+
+  [[nodiscard]] direction way() const noexcept override { return way_; }
+  [[nodiscard]] std::size_t bytes() const noexcept override { return runs_->bytes(); }
+  [[nodiscard]] std::size_t host_work() const noexcept override;
+  void move_on_host(extent part, std::byte* staged, store_to target) const noexcept override;
+  void move_on_device(extent part, staged_at staged, stream_handle stream) const override;
+  [[nodiscard]] piece as_it_is(std::size_t offset) const noexcept override;
+
+ private:
+  direction way_;
+  std::shared_ptr<const staged_runs> runs_;
+  means with_;
+};
+
+}  // namespace headrace::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "kernels/kernel_set.hpp"
+#include "plan/batch_routes.hpp"
+#include "transfer/counters.hpp"
+#include "transfer/payload.hpp"
+#include "transfer/pending.hpp"
+#include "transfer/request.hpp"
+
+namespace headrace::detail {
+
+/// What an engine lends to a payload.
+struct means {
+  const kernel_set* kernels = nullptr;  ///< Null if the payload has to do without.
+  counters* counts = nullptr;
+};
+
+/// The part of a request that goes one way through staging memory.
+struct staged_part {
+  direction way = direction::upload;
+  host_memory host{};
+  /// The bytes of a plain copy that would take as long as it does without a lane.
+  std::size_t weight = 0;
+  bool wants_kernels = false;
+  bool packs = false;
+  bool long_runs = false;  ///< The driver could take nearly all of it as it is.
+  /// Whether the source is pinned, and so has to be read in stream order. Empty if it surely is
+  /// not. The answer may be costly, so it gives up once `moot` says that the stream has caught up.
+  std::function<bool(const std::function<bool()>& moot)> reads_pinned{};
+  std::function<std::unique_ptr<const payload>(const means&)> make_payload{};
+};
+
+/// A batch or an array whose arguments have passed every check. It lives only as long as the call.
+struct shaped_request {
+  stream_handle stream = nullptr;
+  int gpu = 0;
+  context where{};
+  bool kernels = true;  ///< The caller allows them, and they reach the memory.
+  bool managed = false;
+
+  std::vector<staged_part> staged{};  ///< At most one each way.
+  std::shared_ptr<const direct_pieces> direct{};
+  bool direct_uses_host = false;
+  host_memory direct_host_writes{};
+};
+
+/// What the checks of a batch or an array need to know of the call.
+struct call_site {
+  stream_handle stream = nullptr;
+  std::optional<int> gpu{};  ///< That of the engine, if the caller has chosen one.
+  bool blocking = true;
+  /// Tells a GPU's engine that work for its threads is about to come.
+  std::function<void(int gpu)> alert{};
+};
+
+/// Nothing to do, a plain copy, or any other.
+using any_request = std::variant<std::monostate, copy_request, shaped_request>;
+
+}  // namespace headrace::detail

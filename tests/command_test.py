@@ -59,6 +59,13 @@ class Bench(unittest.TestCase):
         self.assertEqual([c["name"] for c in chosen], ["download-1MiB", "upload-4KiB"])
         self.assertIn("duplex-256MiB", [c["name"] for c in self.cases("--group", "copy")])
 
+    def test_the_other_groups_run_only_on_request(self):
+        usual = {c["name"] for c in self.cases()}
+        others = {c["name"] for c in self.cases("--group", "layout", "--group", "kernels")}
+        self.assertIn("pack-12bit-512MiB", usual)
+        self.assertLessEqual({"transpose-64MiB", "compute-beside-pack"}, others)
+        self.assertFalse(usual & others)
+
     def test_sends_a_file_of_any_size_and_name(self):
         for size in (1, 300_001, 64 * 2**20 + 5):
             path = self.folder / os.fsdecode(b'a "b" {0} \xff.bin')

@@ -5,15 +5,20 @@ find_package(Threads REQUIRED)
 
 add_executable(headrace_cli
   cli/main.cpp
+  bench/array_jobs.cpp
+  bench/arrays.cpp
+  bench/batches.cpp
   bench/bench.cpp
-  bench/compute_load.cu
+  bench/beside_compute.cpp
   bench/contenders.cpp
   bench/copy_cases.cpp
   bench/file_cases.cpp
   bench/files.cpp
+  bench/kernels.cu
   bench/measure.cpp
   bench/report.cpp
-  bench/rig.cpp)
+  bench/rig.cpp
+  bench/shape_cases.cpp)
 target_include_directories(headrace_cli PRIVATE .)
 target_compile_definitions(headrace_cli PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(headrace_cli PRIVATE headrace::headrace CUDA::cudart_static Threads::Threads

@@ -63,9 +63,17 @@ device_choice choose_device(const std::optional<std::string>& wanted) {
 
 // NOLINTEND(concurrency-mt-unsafe)
 
-std::vector<bench_case> select_cases(const options& chosen) {
-  std::vector<bench_case> cases = copy_cases();
-  if (chosen.groups.empty() && chosen.cases.empty()) return cases;
+std::vector<bench_case> all_cases() {
+  std::vector<bench_case> cases;
+  for (const auto group : {copy_cases, shape_cases, layout_cases, kernel_cases}) {
+    std::ranges::move(group(), std::back_inserter(cases));
+  }
+  return cases;
+}
+
+std::vector<bench_case> select_cases(options chosen) {
+  std::vector<bench_case> cases = all_cases();
+  if (chosen.groups.empty() && chosen.cases.empty()) chosen.groups = {"copy", "shape"};
   std::erase_if(cases, [&](const bench_case& c) {
     return !contains(chosen.groups, c.group) && !contains(chosen.cases, c.name);
   });
@@ -89,7 +97,7 @@ void run_cases(const std::vector<bench_case>& cases, const device_choice& device
 
 std::vector<std::string> group_names() {
   std::vector<std::string> names;
-  for (const bench_case& c : copy_cases()) {
+  for (const bench_case& c : all_cases()) {
     if (!contains(names, c.group)) names.push_back(c.group);
   }
   return names;
@@ -97,7 +105,7 @@ std::vector<std::string> group_names() {
 
 std::vector<std::string> case_names() {
   std::vector<std::string> names;
-  for (const bench_case& c : copy_cases()) names.push_back(c.name);
+  for (const bench_case& c : all_cases()) names.push_back(c.name);
   return names;
 }
 

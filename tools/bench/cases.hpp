@@ -19,6 +19,9 @@ struct bench_case {
 };
 
 std::vector<bench_case> copy_cases();
+std::vector<bench_case> shape_cases();
+std::vector<bench_case> layout_cases();
+std::vector<bench_case> kernel_cases();
 
 /// Sends a user's file to the GPU and back, a part at a time if it is large.
 void run_file_cases(const open_file& input, const device_choice& device, report& results);

@@ -67,15 +67,19 @@ contender downloader(rig& gear, arena& to, workload work, const mover& how) {
               }};
 }
 
+contender link_contender(rig& gear, bool upload, workload work) {
+  const mover link = plain_copy("link", gear.stream);
+  return upload ? uploader(gear, gear.pinned_source, work, link)
+                : downloader(gear, gear.pinned_sink, work, link);
+}
+
 std::vector<contender> uploaders(rig& gear, workload work, const mover& ours) {
-  return {uploader(gear, gear.source, work, ours),
-          uploader(gear, gear.pinned_source, work, plain_copy("link", gear.stream)),
+  return {uploader(gear, gear.source, work, ours), link_contender(gear, true, work),
           uploader(gear, gear.source, work, plain_copy("cuda", gear.stream))};
 }
 
 std::vector<contender> downloaders(rig& gear, workload work, const mover& ours) {
-  return {downloader(gear, gear.sink, work, ours),
-          downloader(gear, gear.pinned_sink, work, plain_copy("link", gear.stream)),
+  return {downloader(gear, gear.sink, work, ours), link_contender(gear, false, work),
           downloader(gear, gear.sink, work, plain_call("cuda", gear.stream))};
 }
 
@@ -97,8 +101,7 @@ std::vector<contender> file_uploaders(rig& gear, const open_file& file, std::siz
                   return gear.device_sink_holds(gear.source.data(), bytes);
                 }};
   };
-  return {from_mapping(headrace_upload(gear)),
-          uploader(gear, gear.pinned_source, {.bytes = bytes}, plain_copy("link", gear.stream)),
+  return {from_mapping(headrace_upload(gear)), link_contender(gear, true, {.bytes = bytes}),
           from_mapping(plain_copy("cuda", gear.stream))};
 }
 

@@ -35,6 +35,7 @@ struct workload {
 
 contender uploader(rig& gear, arena& from, workload work, const mover& how);
 contender downloader(rig& gear, arena& to, workload work, const mover& how);
+contender link_contender(rig& gear, bool upload, workload work);
 
 /// Headrace and plain CUDA on pageable memory, and the link.
 std::vector<contender> uploaders(rig& gear, workload work, const mover& ours);

@@ -5,8 +5,8 @@
 #include <future>
 #include <optional>
 
+#include "bench/beside_compute.hpp"
 #include "bench/cases.hpp"
-#include "bench/compute_load.hpp"
 #include "bench/contenders.hpp"
 
 namespace bench {
@@ -26,8 +26,9 @@ using contest = std::vector<contender> (*)(rig&, workload, const mover&);
 auto back_to_back(contest contenders, mover (*ours)(rig&)) {
   return [=](rig& gear, std::size_t bytes) {
     const schedule turns = schedule_for(gear, bytes);
-    return gear.compare(contenders(gear, {.bytes = bytes, .burst = turns.burst}, ours(gear)),
-                        turns);
+    auto all = contenders(gear, {.bytes = bytes, .burst = turns.burst}, ours(gear));
+    if (all.back().name == "cuda" && bytes >= 1 * MiB) all.back().most_rounds = 2;
+    return gear.compare(all, turns);
   };
 }
 
@@ -38,8 +39,7 @@ mover headrace_async(rig& gear) {
 }
 
 std::vector<contender> pinned_uploaders(rig& gear, workload work, const mover& ours) {
-  return {uploader(gear, gear.pinned_source, work, ours),
-          uploader(gear, gear.pinned_source, work, plain_copy("link", gear.stream))};
+  return {uploader(gear, gear.pinned_source, work, ours), link_contender(gear, true, work)};
 }
 
 /// An upload and a download as one contender. `run` makes them overlap.
@@ -117,8 +117,7 @@ measurement download_fresh(rig& gear, std::size_t bytes) {
             }};
   };
   return gear.compare(
-      {into_fresh(headrace_download(gear)),
-       downloader(gear, gear.pinned_sink, {.bytes = bytes}, plain_copy("link", gear.stream)),
+      {into_fresh(headrace_download(gear)), link_contender(gear, false, {.bytes = bytes}),
        into_fresh(plain_call("cuda", gear.stream))},
       {.rounds = 3});
 }
@@ -201,37 +200,7 @@ measurement allocate_pinned(rig& gear, std::size_t bytes) {
 }
 
 measurement compute_beside_copy(rig& gear, std::size_t bytes) {
-  const contender upload = uploader(gear, gear.source, {.bytes = bytes}, headrace_upload(gear));
-  double seconds = 0;
-  const auto compute = [&](std::size_t) {
-    if (!gear.device.emulated) seconds = time_compute_load(gear.other_stream);
-  };
-  const auto compute_while_uploading = [&](std::size_t n) {
-    std::promise<void> computed;  // Its end stops the uploads, after an exception too.
-    const auto stop = computed.get_future();
-    auto uploads = std::async(std::launch::async, [&] {
-      do {
-        upload.run(0);
-      } while (stop.wait_for(std::chrono::seconds(0)) != std::future_status::ready);
-    });
-    {
-      const auto ends_here = std::move(computed);
-      compute(n);
-    }
-    uploads.get();
-  };
-  const auto own_seconds = [&] { return seconds; };
-  return gear.compare({{.name = "headrace",
-                        .prepare = upload.prepare,
-                        .run = compute_while_uploading,
-                        .verify = upload.verify,
-                        .own_seconds = own_seconds},
-                       {.name = "alone",
-                        .prepare = [] {},
-                        .run = compute,
-                        .verify = [] { return true; },  // It moves no bytes.
-                        .own_seconds = own_seconds}},
-                      {.rounds = 5});
+  return compute_beside(gear, uploader(gear, gear.source, {.bytes = bytes}, headrace_upload(gear)));
 }
 
 }  // namespace

@@ -49,6 +49,7 @@ measurement measure(const std::vector<contender>& contenders, const schedule& tu
   std::vector<samples> taken(contenders.size());
   for (int round = 0; round <= turns.rounds; ++round) {
     for (std::size_t n = 0; n < contenders.size(); ++n) {
+      if (round > contenders[n].most_rounds) continue;
       samples discarded;
       if (!run_burst(contenders[n], turns, round == 0 ? discarded : taken[n])) {
         result.verified = false;

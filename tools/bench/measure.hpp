@@ -17,6 +17,7 @@ struct contender {
   std::function<void(std::size_t)> run;   ///< The nth of a burst; returns when the data is usable.
   std::function<bool()> verify;           ///< After each burst: did all its bytes arrive?
   std::function<double()> own_seconds{};  ///< Replaces the wall clock for the last run.
+  int most_rounds = 1000;  ///< For a baseline that takes many times as long as the rest.
 };
 
 /// Contenders take turns, a burst of runs each, so that they all see the same drift of the machine.

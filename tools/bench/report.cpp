@@ -11,8 +11,8 @@
 namespace bench {
 namespace {
 
-constexpr const char* untimed_row = "{:<24}{:>14}  {}\n";
-constexpr const char* timed_row = "{:<24}{:>10}{:>10}{:>7}{:>7}{:>9}{:>9}{:>10}  {}\n";
+constexpr const char* untimed_row = "{:<29}{:>14}  {}\n";
+constexpr const char* timed_row = "{:<29}{:>10}{:>10}{:>7}{:>7}{:>9}{:>9}{:>10}  {}\n";
 
 std::string duration_text(double seconds) {
   return seconds < 1e-3 ? fmt::format("{:.1f} us", seconds * 1e6)
@@ -32,14 +32,17 @@ void print_timed(const std::string& name, std::size_t bytes, const measurement& 
   const auto speed = [&](double seconds) {
     return beside ? "-" : fmt::format("{:.1f}", static_cast<double>(bytes) / seconds / 1e9);
   };
+  std::string remark = verdict;
+  if (beside) {
+    remark += fmt::format("; kernels keep {:.1f}% of their speed", 100 * alone->second / ours);
+  } else if (result.seconds.contains("idle")) {
+    remark += fmt::format("; {} on an idle GPU", column("idle", duration_text));
+  }
   fmt::print(timed_row, name, duration_text(ours), speed(ours), column("cuda", speed),
              column("link", speed),
              column("link", [&](double link) { return fmt::format("{:.0f}%", 100 * link / ours); }),
              column("cuda", [&](double cuda) { return fmt::format("{:.2f}x", cuda / ours); }),
-             duration_text(result.cpu_seconds),
-             beside ? fmt::format("{}; kernels keep {:.1f}% of their speed", verdict,
-                                  100 * alone->second / ours)
-                    : verdict);
+             duration_text(result.cpu_seconds), remark);
 }
 
 }  // namespace

@@ -16,24 +16,7 @@
 namespace bench {
 namespace {
 
-constexpr int poison_byte = 0xA5;
 constexpr std::size_t readback_bytes = 128 * MiB;
-
-/// Calls `body(offset, size)` for each block of a range, on several threads.
-template <class Body>
-void for_blocks(std::size_t bytes, const Body& body) {
-  constexpr std::size_t block = 4 * MiB;
-  std::atomic<std::size_t> next{0};
-  const auto work = [&] {
-    for (std::size_t at = next.fetch_add(block); at < bytes; at = next.fetch_add(block)) {
-      body(at, std::min(block, bytes - at));
-    }
-  };
-  const std::size_t cpus = std::clamp(std::thread::hardware_concurrency(), 1U, 16U);
-  std::vector<std::jthread> helpers(std::min(cpus - 1, bytes / block / 2));
-  for (auto& helper : helpers) helper = std::jthread(work);
-  work();
-}
 
 std::shared_ptr<void> allocate_pinned(const device_choice& device, std::size_t bytes) {
   return device.emulated ? pinned_by_headrace(bytes, device.gpu) : pinned_by_cuda(bytes);
@@ -56,7 +39,7 @@ std::string explain_missing_gpu(cudaError_t status) {
 
 std::size_t arena::take(std::size_t bytes) {
   if (next_ + bytes > bytes_) next_ = 0;
-  return std::exchange(next_, next_ + bytes);
+  return std::exchange(next_, (next_ + bytes + 63) / 64 * 64);
 }
 
 std::shared_ptr<void> allocate_pageable(std::size_t bytes) {
@@ -99,7 +82,7 @@ std::size_t rig::arena_bytes_for(const device_choice& device) {
 }
 
 void rig::fill_randomly() {
-  for_blocks(arena_bytes, [this](std::size_t offset, std::size_t size) {
+  in_parallel(arena_bytes, 1, [this](std::size_t offset, std::size_t size) {
     std::mt19937_64 random(offset);
     auto* words = reinterpret_cast<std::uint64_t*>(source.data() + offset);
     std::generate_n(words, size / sizeof *words, std::ref(random));
@@ -129,13 +112,21 @@ void rig::poison_on_device(headrace::device_buffer& buffer, std::size_t bytes) c
   if (device.emulated) {
     poison(static_cast<std::byte*>(buffer.data()), bytes);
   } else {
-    check(cudaMemsetAsync(buffer.data(), poison_byte, bytes, stream));
+    check(cudaMemsetAsync(buffer.data(), static_cast<int>(poison_byte), bytes, stream));
     synchronize(stream);
   }
 }
 
-bool rig::device_sink_holds(const std::byte* expected, std::size_t bytes) {
-  const auto* on_device = static_cast<const std::byte*>(device_sink.data());
+void rig::read_device_sink(std::byte* to, std::size_t bytes) {
+  if (device.emulated) {
+    std::memcpy(to, device_sink.data(), bytes);
+  } else {
+    check(cudaMemcpy(to, device_sink.data(), bytes, cudaMemcpyDefault));
+  }
+}
+
+bool rig::device_holds(const void* data, const std::byte* expected, std::size_t bytes) {
+  const auto* on_device = static_cast<const std::byte*>(data);
   if (device.emulated) return same_bytes(on_device, expected, bytes);
   for (std::size_t at = 0; at < bytes; at += readback_bytes) {
     const std::size_t size = std::min(readback_bytes, bytes - at);
@@ -153,17 +144,32 @@ measurement rig::compare(std::vector<contender> contenders, schedule turns) cons
   return measure(contenders, turns);
 }
 
+void in_parallel(std::size_t items, std::size_t item_bytes,
+                 const std::function<void(std::size_t first, std::size_t count)>& body) {
+  const std::size_t block = std::max<std::size_t>(1, 4 * MiB / item_bytes);
+  std::atomic<std::size_t> next{0};
+  const auto work = [&] {
+    for (std::size_t at = next.fetch_add(block); at < items; at = next.fetch_add(block)) {
+      body(at, std::min(block, items - at));
+    }
+  };
+  const std::size_t cpus = std::clamp(std::thread::hardware_concurrency(), 1U, 16U);
+  std::vector<std::jthread> helpers(std::min(cpus - 1, items / block / 2));
+  for (auto& helper : helpers) helper = std::jthread(work);
+  work();
+}
+
 bool same_bytes(const std::byte* left, const std::byte* right, std::size_t bytes) {
   std::atomic<bool> same{true};
-  for_blocks(bytes, [&](std::size_t offset, std::size_t size) {
+  in_parallel(bytes, 1, [&](std::size_t offset, std::size_t size) {
     if (std::memcmp(left + offset, right + offset, size) != 0) same = false;
   });
   return same;
 }
 
 void poison(std::byte* data, std::size_t bytes) {
-  for_blocks(bytes, [data](std::size_t offset, std::size_t size) {
-    std::memset(data + offset, poison_byte, size);
+  in_parallel(bytes, 1, [data](std::size_t offset, std::size_t size) {
+    std::memset(data + offset, static_cast<int>(poison_byte), size);
   });
 }
 

@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -16,6 +17,8 @@ namespace bench {
 inline constexpr std::size_t KiB = 1024;
 inline constexpr std::size_t MiB = 1024 * KiB;
 inline constexpr std::size_t GiB = 1024 * MiB;
+
+inline constexpr std::byte poison_byte{0xA5};
 
 struct device_choice {
   std::string name;
@@ -62,9 +65,13 @@ class rig {
   void spread_source(std::size_t bytes);
 
   void synchronize(const headrace::stream& on) const;
-  /// Both go around Headrace, so that its faults cannot cancel out.
+  /// These go around Headrace, so that its faults cannot cancel out.
   void poison_on_device(headrace::device_buffer& buffer, std::size_t bytes) const;
-  bool device_sink_holds(const std::byte* expected, std::size_t bytes);
+  void read_device_sink(std::byte* to, std::size_t bytes);
+  bool device_holds(const void* data, const std::byte* expected, std::size_t bytes);
+  bool device_sink_holds(const std::byte* expected, std::size_t bytes) {
+    return device_holds(device_sink.data(), expected, bytes);
+  }
 
   /// Runs a case. The emulated device runs Headrace alone, untimed.
   [[nodiscard]] measurement compare(std::vector<contender> contenders, schedule turns) const;
@@ -85,6 +92,8 @@ class rig {
 };
 
 /// These share the work between the CPUs.
+void in_parallel(std::size_t items, std::size_t item_bytes,
+                 const std::function<void(std::size_t first, std::size_t count)>& body);
 bool same_bytes(const std::byte* left, const std::byte* right, std::size_t bytes);
 void poison(std::byte* data, std::size_t bytes);
 

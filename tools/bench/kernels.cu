@@ -1,4 +1,4 @@
-#include "bench/compute_load.hpp"
+#include "bench/kernels.hpp"
 
 #include <memory>
 
@@ -19,6 +19,13 @@ __global__ void multiply_add(int steps, float scale) {
   if (a + b < 0) result = a;  // Never, but the compiler cannot know.
 }
 
+__global__ void widen(float* dst, const std::uint8_t* src, std::size_t count) {
+  const std::size_t threads = std::size_t{gridDim.x} * blockDim.x;
+  for (std::size_t n = (blockIdx.x * blockDim.x) + threadIdx.x; n < count; n += threads) {
+    dst[n] = src[n];
+  }
+}
+
 std::shared_ptr<CUevent_st> record_event(cudaStream_t stream) {
   cudaEvent_t handle = nullptr;
   check(cudaEventCreateWithFlags(&handle, cudaEventBlockingSync));
@@ -29,7 +36,7 @@ std::shared_ptr<CUevent_st> record_event(cudaStream_t stream) {
 
 }  // namespace
 
-double time_compute_load(cudaStream_t stream) {
+void queue_compute_load(cudaStream_t stream, int launches) {
   constexpr int threads = 256;
   int gpu = 0;
   int multiprocessors = 0;
@@ -39,16 +46,25 @@ double time_compute_load(cudaStream_t stream) {
   check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_each, multiply_add, threads, 0));
 
   // Exactly one wave a launch, so that a single multiprocessor lost to a copy would show.
-  const auto start = record_event(stream);
-  for (int launch = 0; launch < 20; ++launch) {
+  for (int launch = 0; launch < launches; ++launch) {
     multiply_add<<<multiprocessors * blocks_each, threads, 0, stream>>>(300'000, 0.5F);
   }
   check(cudaGetLastError());
+}
+
+double time_compute_load(cudaStream_t stream) {
+  const auto start = record_event(stream);
+  queue_compute_load(stream, 20);
   const auto stop = record_event(stream);
   check(cudaEventSynchronize(stop.get()));
   float milliseconds = 0;
   check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()));
   return milliseconds / 1000.0;
+}
+
+void launch_widen(float* dst, const std::uint8_t* src, std::size_t count, cudaStream_t stream) {
+  widen<<<4096, 256, 0, stream>>>(dst, src, count);
+  check(cudaGetLastError());
 }
 
 }  // namespace bench

@@ -1,0 +1,64 @@
+/// The contenders of the array cases.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "bench/measure.hpp"
+#include "bench/rig.hpp"
+
+namespace bench {
+
+/// A copy between a dense array on the GPU and any array on the host.
+struct array_job {
+  using mover = std::function<void(std::byte* host, std::byte* device, headrace::stream_ref)>;
+
+  bool upload = true;
+  std::size_t host_bytes = 0;  ///< From the array's first byte to its last.
+  std::size_t device_bytes = 0;
+  /// The host's loop that a user would write: it takes `count` of `parts` between the array and a
+  /// dense temporary, in the copy's direction. It is the baseline, and the reference too.
+  std::size_t parts = 0;
+  std::function<void(std::byte* host, std::byte* dense, std::size_t first, std::size_t count)> loop;
+  mover with_headrace;
+  mover with_cuda{};  ///< A plain way that needs no temporary, if there is one.
+};
+
+contender array_contender(rig& gear, const array_job& job);
+/// Headrace, the link moving `link_bytes`, and the plain ways.
+measurement compare_array(rig& gear, const array_job& job, std::size_t link_bytes);
+
+/// Clears bits of each 64-bit word in the rig's pageable source, for as long as it lives.
+class masked_source {
+ public:
+  masked_source(rig& gear, std::uint64_t keep);
+  masked_source(const masked_source&) = delete;
+  masked_source& operator=(const masked_source&) = delete;
+  ~masked_source();
+
+ private:
+  rig* gear_;
+};
+
+// The jobs. `bytes` is the size in the case's name.
+
+array_job gather_rows(const rig& gear, std::size_t bytes);
+array_job gather_values(const rig& gear, std::size_t bytes);
+array_job scatter_rows(const rig& gear, std::size_t bytes);
+array_job crop(std::size_t bytes);
+array_job every_second_float(std::size_t bytes);
+array_job f32_to_bf16(std::size_t bytes);
+array_job u8_to_f32(std::size_t bytes, bool kernels = true);
+array_job packed(headrace::dtype type, std::size_t bytes);
+array_job bf16_to_f32_download(std::size_t bytes);
+array_job hwc_to_chw(std::size_t bytes);
+array_job chw_to_hwc_download(std::size_t bytes);
+array_job transpose(std::size_t bytes, bool upload);
+array_job drop_alpha(std::size_t bytes);
+array_job reverse(std::size_t bytes);
+array_job column(std::size_t bytes);
+array_job big_endian(std::size_t bytes);
+
+}  // namespace bench

@@ -1,0 +1,160 @@
+#include "bench/batches.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <memory>
+#include <numeric>
+#include <random>
+
+namespace bench {
+namespace {
+
+namespace hr = headrace;
+using piece_list = std::span<const hr::piece>;
+
+/// `count` different numbers below `limit`, in random order.
+std::vector<std::size_t> draw(std::size_t count, std::size_t limit, std::mt19937_64& random) {
+  std::vector<std::size_t> drawn(count);
+  const std::size_t share = limit / count;
+  for (std::size_t n = 0; n < count; ++n) drawn[n] = (n * share) + (random() % share);
+  std::ranges::shuffle(drawn, random);
+  return drawn;
+}
+
+std::vector<hr::piece> scatter_pieces(rig& gear, const batch_shape& shape) {
+  static std::mt19937_64 random(2026);  // NOLINT(*-random-generator-seed): runs are to be alike
+  const std::size_t count = shape.pieces * shape.burst;
+  const std::size_t pitch = 2 * shape.piece_bytes;
+  const auto on_host = draw(count, gear.arena_bytes / pitch, random);
+  const auto on_device = draw(count, count, random);
+  std::vector<hr::piece> pieces(count);
+  for (std::size_t n = 0; n < count; ++n) {
+    const std::size_t host = on_host[n] * pitch;
+    const std::size_t device = on_device[n] * pitch;
+    pieces[n].bytes = shape.piece_bytes;
+    if (shape.upload) {
+      pieces[n].dst = static_cast<std::byte*>(gear.device_sink.data()) + device;
+      pieces[n].src = (shape.pinned ? gear.pinned_source : gear.source).data() + host;
+    } else {
+      pieces[n].dst = (shape.pinned ? gear.pinned_sink : gear.sink).data() + host;
+      pieces[n].src = static_cast<std::byte*>(gear.device_source.data()) + device;
+    }
+  }
+  return pieces;
+}
+
+std::size_t offset_in(const hr::device_buffer& buffer, const void* address) {
+  return static_cast<std::size_t>(static_cast<const std::byte*>(address) -
+                                  static_cast<const std::byte*>(buffer.data()));
+}
+
+/// Checks each piece and the gap after it, and leaves the host's sinks poisoned again.
+bool arrived(rig& gear, const batch_shape& shape, piece_list pieces) {
+  const std::size_t size = shape.piece_bytes;
+  std::byte* const read_back = gear.pinned_sink.data();
+  if (shape.upload) gear.read_device_sink(read_back, 2 * size * pieces.size());
+  const std::vector<std::byte> gap(size, poison_byte);
+  std::atomic<bool> same{true};
+  in_parallel(pieces.size(), size, [&](std::size_t first, std::size_t count) {
+    for (const hr::piece& each : pieces.subspan(first, count)) {
+      std::byte* const found = shape.upload ? read_back + offset_in(gear.device_sink, each.dst)
+                                            : static_cast<std::byte*>(each.dst);
+      const void* const sent =
+          shape.upload ? each.src : gear.source.data() + offset_in(gear.device_source, each.src);
+      if (std::memcmp(found, sent, size) != 0 || std::memcmp(found + size, gap.data(), size) != 0) {
+        same = false;
+      }
+      std::memcpy(found, gap.data(), size);
+    }
+  });
+  return same;
+}
+
+}  // namespace
+
+batch_mover headrace_batch(rig& gear, const hr::batch_options& options) {
+  return {.name = "headrace", .move = [&gear, options](piece_list pieces, std::size_t) {
+            hr::copy(pieces, gear.stream, options);
+            gear.synchronize(gear.stream);
+          }};
+}
+
+batch_mover headrace_plan(rig& gear) {
+  const auto plans = std::make_shared<std::vector<hr::batch_plan>>();
+  return {.name = "headrace",
+          .move =
+              [&gear, plans](piece_list, std::size_t nth) {
+                hr::copy((*plans)[nth], gear.stream);
+                gear.synchronize(gear.stream);
+              },
+          .prepare =
+              [plans](piece_list pieces, std::size_t nth) {
+                plans->resize(nth);
+                plans->emplace_back(pieces);
+              }};
+}
+
+std::vector<batch_mover> plain_batches(rig& gear, [[maybe_unused]] bool pinned) {
+  std::vector<batch_mover> movers{
+      {.name = "cuda", .move = [&gear](piece_list pieces, std::size_t) {
+         for (const hr::piece& each : pieces) {
+           check(cudaMemcpyAsync(each.dst, each.src, each.bytes, cudaMemcpyDefault, gear.stream));
+         }
+         gear.synchronize(gear.stream);
+       }}};
+#if CUDART_VERSION >= 13000
+  struct columns {
+    std::vector<void*> dsts;
+    std::vector<const void*> srcs;
+    std::vector<std::size_t> sizes;
+  };
+  const auto batches = std::make_shared<std::vector<columns>>();
+  const auto prepare = [batches](piece_list pieces, std::size_t nth) {
+    batches->resize(nth);
+    columns& batch = batches->emplace_back();
+    for (const hr::piece& each : pieces) {
+      batch.dsts.push_back(each.dst);
+      batch.srcs.push_back(each.src);
+      batch.sizes.push_back(each.bytes);
+    }
+  };
+  // Either order is valid for memory that stays as it is, and either may be the faster.
+  for (const auto order : {cudaMemcpySrcAccessOrderStream, cudaMemcpySrcAccessOrderAny}) {
+    const auto move = [&gear, batches, order](piece_list, std::size_t nth) {
+      const columns& batch = (*batches)[nth];
+      cudaMemcpyAttributes attributes{};  // NOLINT(bugprone-invalid-enum-default-initialization)
+      attributes.srcAccessOrder = order;
+      std::size_t from_first = 0;
+      check(cudaMemcpyBatchAsync(batch.dsts.data(), batch.srcs.data(), batch.sizes.data(),
+                                 batch.sizes.size(), &attributes, &from_first, 1, gear.stream));
+      gear.synchronize(gear.stream);
+    };
+    movers.push_back({.name = "cuda", .move = move, .prepare = prepare});
+    if (pinned) break;
+  }
+#endif
+  return movers;
+}
+
+contender batch_contender(rig& gear, const batch_shape& shape, const batch_mover& how) {
+  const auto pieces = std::make_shared<std::vector<hr::piece>>();
+  const auto batch = [pieces, shape](std::size_t nth) {
+    return piece_list(*pieces).subspan(nth * shape.pieces, shape.pieces);
+  };
+  return {.name = how.name,
+          .prepare =
+              [=, &gear] {
+                *pieces = scatter_pieces(gear, shape);
+                if (shape.upload) {
+                  gear.poison_on_device(gear.device_sink, 2 * shape.piece_bytes * pieces->size());
+                }
+                for (std::size_t n = 0; how.prepare && n < shape.burst; ++n) {
+                  how.prepare(batch(n), n);
+                }
+              },
+          .run = [=](std::size_t nth) { how.move(batch(nth), nth); },
+          .verify = [=, &gear] { return arrived(gear, shape, *pieces); }};
+}
+
+}  // namespace bench

@@ -1,0 +1,63 @@
+#include "bench/beside_compute.hpp"
+
+#include <chrono>
+#include <future>
+#include <thread>
+
+#include "bench/kernels.hpp"
+
+namespace bench {
+
+measurement compute_beside(rig& gear, const contender& copy) {
+  double seconds = 0;
+  const auto compute = [&](std::size_t) {
+    if (!gear.device.emulated) seconds = time_compute_load(gear.other_stream);
+  };
+  const auto compute_while_copying = [&](std::size_t n) {
+    std::promise<void> computed;  // Its end stops the copies, after an exception too.
+    const auto stop = computed.get_future();
+    auto copies = std::async(std::launch::async, [&] {
+      do {
+        copy.run(0);
+      } while (stop.wait_for(std::chrono::seconds(0)) != std::future_status::ready);
+    });
+    {
+      const auto ends_here = std::move(computed);
+      compute(n);
+    }
+    copies.get();
+  };
+  const auto own_seconds = [&] { return seconds; };
+  return gear.compare({{.name = "headrace",
+                        .prepare = copy.prepare,
+                        .run = compute_while_copying,
+                        .verify = copy.verify,
+                        .own_seconds = own_seconds},
+                       {.name = "alone",
+                        .prepare = [] {},
+                        .run = compute,
+                        .verify = [] { return true; },  // It moves no bytes.
+                        .own_seconds = own_seconds}},
+                      {.rounds = 5});
+}
+
+measurement copy_beside_compute(rig& gear, const contender& copy) {
+  using clock = std::chrono::steady_clock;
+  double seconds = 0;
+  contender busy = copy;
+  busy.own_seconds = [&] { return seconds; };
+  busy.run = [&](std::size_t n) {
+    // Enough to outlast the copy even if each of its kernels waits for one of these.
+    if (!gear.device.emulated) queue_compute_load(gear.other_stream, 40);
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    const auto start = clock::now();
+    copy.run(n);
+    seconds = std::chrono::duration<double>(clock::now() - start).count();
+    gear.synchronize(gear.other_stream);
+  };
+  contender idle = copy;
+  idle.name = "idle";
+  return gear.compare({busy, idle}, {.rounds = 3});
+}
+
+}  // namespace bench

@@ -1,0 +1,15 @@
+/// Copies on a GPU that is full of arithmetic.
+#pragma once
+
+#include "bench/measure.hpp"
+#include "bench/rig.hpp"
+
+namespace bench {
+
+/// Times the arithmetic while `copy` runs over and over, and "alone".
+measurement compute_beside(rig& gear, const contender& copy);
+
+/// Times `copy` while the arithmetic runs, and on an "idle" GPU.
+measurement copy_beside_compute(rig& gear, const contender& copy);
+
+}  // namespace bench

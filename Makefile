@@ -12,7 +12,7 @@ bench: all
 
 test: all
 	cmake --build --preset release
-	ctest --preset release
+	ctest --preset release -j 2
 
 sanitize:
 	@scripts/setup

@@ -9,6 +9,10 @@
 namespace headrace::detail {
 namespace {
 
+std::size_t bits_in(std::uint64_t word) {
+  return static_cast<std::size_t>(64 - std::countl_zero(word));
+}
+
 std::uint64_t low_bits(std::uint64_t word, std::size_t bits) {
   return word & ((std::uint64_t{1} << bits) - 1);
 }
@@ -49,8 +53,8 @@ std::vector<std::uint64_t> sorted_order(std::vector<std::uint64_t> keys) {
     varying |= key ^ first;
   }
   const auto same_bits = static_cast<std::size_t>(std::countr_zero(varying));
-  const std::size_t key_bits = std::bit_width((highest - lowest) >> same_bits);
-  const std::size_t position_bits = std::bit_width(keys.size());
+  const std::size_t key_bits = bits_in((highest - lowest) >> same_bits);
+  const std::size_t position_bits = bits_in(keys.size());
 
   if (keys.size() < 128 || position_bits > 32 || key_bits + position_bits > 64) {
     std::vector<std::uint64_t> order(keys.size());

@@ -16,6 +16,14 @@ constexpr chunk_ramp download_ramp{
     .first_slots = 3, .rise_percent = 50, .last_slots = 4, .fall_percent = 60, .most_slots = 32};
 constexpr std::size_t ramp_bytes = 128 * MiB;  // About where an upload's chunks reach full size.
 
+/// A long upload ends up with full-size chunks anyway, and saves gaps by getting there sooner.
+chunk_ramp choose_ramp(const staging_facts& copy) {
+  if (copy.way == direction::download) return download_ramp;
+  chunk_ramp ramp = upload_ramp;
+  if (copy.bytes > ramp_bytes / 2) ramp.rise_percent = 15;
+  return ramp;
+}
+
 /// A short upload is over before the memory channels matter, and a few threads cannot load them.
 store_to choose_target(const staging_facts& copy, const machine_model& machine) {
   const bool enough_threads =
@@ -53,7 +61,7 @@ std::size_t choose_piece(const staging_facts& copy) {
 }  // namespace
 
 staging_plan plan_staging(const staging_facts& copy, machine_model& machine) {
-  const chunk_ramp& ramp = copy.way == direction::upload ? upload_ramp : download_ramp;
+  const chunk_ramp ramp = choose_ramp(copy);
   if (copy.alone) return {.way = copy.way, .ramp = ramp};
 
   const store_to target = choose_target(copy, machine);

@@ -90,7 +90,7 @@ class trial {
       : upload_(random() % 2 == 0),
         how_(random_change(random)),
         shape_(random_shape(elements, random)) {
-    if (by_row && shape_.empty()) shape_ = {1};
+    if (by_row && shape_.empty()) shape_.push_back(1);
     host_shape_ = shape_;
     if (by_row) {
       host_shape_[0] += below(2 * shape_[0], random);

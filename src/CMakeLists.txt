@@ -11,6 +11,7 @@ add_library(headrace_objects OBJECT
   host/converter.cpp
   host/copy_loops.cpp
   host/cpu_budget.cpp
+  host/doorbell.cpp
   host/mappings.cpp
   host/packer.cpp
   host/pages.cpp
@@ -19,6 +20,7 @@ add_library(headrace_objects OBJECT
   host/system_files.cpp
   host/threads.cpp
   host/topology.cpp
+  host/work_board.cpp
   host/worker_pool.cpp
   device/cuda/cuda_driver.cpp
   device/cuda/entry_points.cpp
@@ -32,6 +34,8 @@ add_library(headrace_objects OBJECT
   kernel_image.cpp
   plan/array_plan.cpp
   plan/batch_routes.cpp
+  plan/batcher_plan.cpp
+  plan/pipeline_plan.cpp
   plan/sorting.cpp
   plan/staging_plan.cpp
   transfer/array_payload.cpp
@@ -52,7 +56,24 @@ add_library(headrace_objects OBJECT
   transfer/run_payload.cpp
   transfer/settings.cpp
   transfer/staging.cpp
-  transfer/view_checks.cpp)
+  transfer/view_checks.cpp
+  flow/batch_pool.cpp
+  flow/batcher.cpp
+  flow/batcher_core.cpp
+  flow/bundle.cpp
+  flow/job.cpp
+  flow/large_jobs.cpp
+  flow/pipeline.cpp
+  flow/pipeline_columns.cpp
+  flow/pipeline_gear.cpp
+  flow/pipeline_gpu.cpp
+  flow/pipeline_host.cpp
+  flow/pipeline_log.cpp
+  flow/pipeline_report.cpp
+  flow/pipeline_run.cpp
+  flow/pipeline_source.cpp
+  flow/queue.cpp
+  flow/queue_core.cpp)
 target_include_directories(headrace_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_include_directories(headrace_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 # Conversions must give the same bits under any flags of a parent project, and be vectorized.

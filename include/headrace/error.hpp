@@ -13,6 +13,7 @@ enum class errc {
   no_device,       ///< No NVIDIA driver, a driver that is too old, or no GPU.
   out_of_memory,   ///< Host, pinned or GPU memory was refused.
   device_failure,  ///< The driver reported an error. The destination's contents are unspecified.
+  callback_failed,  ///< A callback threw. Its exception is nested, for `std::rethrow_if_nested`.
 };
 
 /// What Headrace throws. The message names the operation, the numbers and the way out.

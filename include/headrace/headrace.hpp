@@ -1,11 +1,17 @@
-/// The whole public API. Plain C++20: it needs no CUDA header and no CUDA compiler.
+/// The whole public API, but for regroup.cuh. Plain C++20: it needs no CUDA header and no CUDA
+/// compiler.
 #pragma once
 
 #include <headrace/array_copy.hpp>
 #include <headrace/batch.hpp>
+#include <headrace/batcher.hpp>
 #include <headrace/copy.hpp>
 #include <headrace/engine.hpp>
 #include <headrace/error.hpp>
 #include <headrace/memory.hpp>
+#include <headrace/operand.hpp>
+#include <headrace/pipeline.hpp>
+#include <headrace/pipeline_report.hpp>
+#include <headrace/queue.hpp>
 #include <headrace/stream.hpp>
 #include <headrace/view.hpp>

@@ -15,6 +15,7 @@ namespace {
 constinit std::atomic<bool> watching_fork{false};
 constinit std::atomic<bool> is_child{false};
 constinit std::atomic<pid_t> exiting_thread{0};
+constinit std::atomic<int> exit_delays{0};
 
 }  // namespace
 
@@ -35,7 +36,19 @@ void watch_exit() {
 }
 
 void note_exit() noexcept {
-  exiting_thread = gettid();
+  if (exiting_thread.exchange(gettid()) != 0 || forked()) return;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  while (exit_delays != 0 && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+}
+
+exit_delay::exit_delay() noexcept {
+  ++exit_delays;
+}
+
+exit_delay::~exit_delay() {
+  --exit_delays;
 }
 
 bool exiting() noexcept {

@@ -14,6 +14,16 @@ void watch_exit();
 void note_exit() noexcept;
 bool exiting() noexcept;
 
+/// Holds the exit handlers back for up to a second, so that a thread of ours can end its calls
+/// before the driver is torn down. It must ask `exiting` afterwards.
+class exit_delay {
+ public:
+  exit_delay() noexcept;
+  exit_delay(const exit_delay&) = delete;
+  exit_delay& operator=(const exit_delay&) = delete;
+  ~exit_delay();
+};
+
 /// Holds back a thread that is about to throw while another one exits. The exit is the likely
 /// cause, and an uncaught exception would replace the exit status by an abort. The pause is
 /// bounded, since a static destructor may be joining this thread.

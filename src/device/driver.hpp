@@ -36,6 +36,8 @@ struct gpu_facts {
   std::string pci_address;
   bool stream_flags = true;    ///< Whether `write_flag` and `wait_flag` work.
   bool coherent_host = false;  ///< The GPU reaches pageable memory at full speed, as on GH200.
+  /// A command that has to wait holds up those issued after it, whatever their streams.
+  bool serves_in_issue_order = false;
 };
 
 struct context {
@@ -47,6 +49,8 @@ struct context {
 
 /// With `reading`, memory that is mapped read-only can be pinned too.
 enum class pin_for { reading, writing };
+
+enum class event_kind { plain, timed };
 
 /// What a driver needs to put a thread back as it found it. The values are its own business.
 struct thread_state {
@@ -91,12 +95,16 @@ class driver {
 
   virtual void* allocate(std::size_t bytes) = 0;
   virtual void free(void* data) noexcept = 0;
+  /// Memory for work on `stream`. Unlike `free`, giving it back waits for nothing, where the GPU
+  /// has memory pools. The pool lets go of it at the next `synchronize`.
+  virtual void* allocate_in_order(std::size_t bytes, stream_handle stream) = 0;
+  virtual void free_in_order(void* data, stream_handle stream) = 0;
   /// Returns the address at which the GPU sees the memory.
   virtual void* pin(void* data, std::size_t bytes, pin_for use) = 0;
   virtual void unpin(void* data) noexcept = 0;
   virtual void* create_stream() = 0;
   virtual void destroy_stream(void* stream) noexcept = 0;
-  virtual void* create_event() = 0;
+  virtual void* create_event(event_kind kind) = 0;
   virtual void destroy_event(void* event) noexcept = 0;
 
   /// Unique for the life of the process, also for the default streams.
@@ -123,6 +131,16 @@ class driver {
   virtual void launch(void* function, launch_shape shape, const void* argument,
                       stream_handle stream) = 0;
 
+  /// From here on the stream's work is recorded, and does not run. Other threads' calls are not
+  /// policed.
+  virtual void begin_capture(stream_handle stream) = 0;
+  virtual void discard_capture(stream_handle stream) noexcept = 0;
+  /// Returns a graph of that work: `graph` if it is not null and could be updated, or else a new
+  /// one. Null if the capture was spoilt, or cannot run.
+  virtual void* end_capture(stream_handle stream, void* graph) noexcept = 0;
+  virtual void launch_graph(void* graph, stream_handle stream) = 0;
+  virtual void destroy_graph(void* graph) noexcept = 0;
+
   /// A flag is in pinned memory, and is named by the address at which the GPU sees it. Whoever
   /// sees the new value also sees what earlier work on the stream has written.
   virtual void write_flag(std::uint64_t* flag, std::uint64_t value, stream_handle stream) = 0;
@@ -132,6 +150,10 @@ class driver {
   virtual void record(void* event, stream_handle stream) = 0;
   virtual bool reached(void* event) = 0;
   virtual void await(void* event) = 0;
+  /// Makes `stream` wait for the event's latest record.
+  virtual void wait_event(void* event, stream_handle stream) = 0;
+  /// Both are timed, and have been reached.
+  virtual double seconds_between(void* earlier, void* later) = 0;
 };
 
 /// The driver that `HEADRACE_DEVICE` names. It is loaded on first use and never destroyed.

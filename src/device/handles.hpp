@@ -39,8 +39,20 @@ struct release_handle {
 using owned_handle = std::unique_ptr<void, release_handle>;
 
 /// `where` must be the entered context, here and below.
-inline owned_handle make_event(const context& where) {
-  return {the_driver().create_event(), {.owner = where, .release = &driver::destroy_event}};
+inline owned_handle make_event(const context& where, event_kind kind = event_kind::plain) {
+  return {the_driver().create_event(kind), {.owner = where, .release = &driver::destroy_event}};
+}
+
+inline owned_handle make_stream(const context& where) {
+  return {the_driver().create_stream(), {.owner = where, .release = &driver::destroy_stream}};
+}
+
+inline stream_handle as_stream(const owned_handle& stream) noexcept {
+  return static_cast<stream_handle>(stream.get());
+}
+
+inline owned_handle make_device_memory(std::size_t bytes, const context& where) {
+  return {the_driver().allocate(bytes), {.owner = where, .release = &driver::free}};
 }
 
 struct pinning {

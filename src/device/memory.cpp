@@ -20,7 +20,7 @@ device_buffer::device_buffer(std::size_t bytes, std::optional<int> device) {
     const context where = the_driver().primary_context(gpu);
     const context_scope scope(where);
     state_ = std::make_unique<state>();
-    state_->memory = {the_driver().allocate(bytes), {.owner = where, .release = &driver::free}};
+    state_->memory = make_device_memory(bytes, where);
     state_->bytes = bytes;
   });
 }

@@ -115,8 +115,7 @@ stream::stream(std::optional<int> device) {
     const context where = the_driver().primary_context(resolve_gpu(device));
     const context_scope scope(where);
     state_ = std::make_unique<state>();
-    state_->handle = {the_driver().create_stream(),
-                      {.owner = where, .release = &driver::destroy_stream}};
+    state_->handle = make_stream(where);
   });
 }
 
@@ -125,7 +124,7 @@ stream& stream::operator=(stream&&) noexcept = default;
 stream::~stream() = default;
 
 CUstream_st* stream::get() const noexcept {
-  return state_ ? static_cast<CUstream_st*>(state_->handle.get()) : nullptr;
+  return state_ ? as_stream(state_->handle) : nullptr;
 }
 
 void stream::enqueue(std::function<void()> function) const {

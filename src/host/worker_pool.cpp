@@ -53,6 +53,12 @@ void worker_pool::post(std::shared_ptr<task> work, int workers) noexcept {
   rouse(lowest_bit(chosen));
 }
 
+void worker_pool::summon(const task* work) noexcept {
+  for (const posting& posted : board_) {
+    if (posted.work == work) rouse(posted.workers);
+  }
+}
+
 void worker_pool::withdraw(const task* work) noexcept {
   const std::scoped_lock lock(mutex_);
   const auto place =

@@ -31,7 +31,6 @@ class worker_pool {
   /// How long an idle worker stays awake. It outlasts the DMA of one chunk.
   static constexpr backoff::duration spin_time = std::chrono::microseconds(250);
 
-  /// At most `most_tasks` may be posted at a time.
   worker_pool(int workers, const std::vector<int>& cpus, std::size_t most_tasks);
   worker_pool(const worker_pool&) = delete;
   worker_pool& operator=(const worker_pool&) = delete;
@@ -40,7 +39,10 @@ class worker_pool {
   /// Less than was asked for if the system refused threads.
   [[nodiscard]] int size() const noexcept { return static_cast<int>(threads_.size()); }
 
+  /// Fewer than `most_tasks` must be posted.
   void post(std::shared_ptr<task> work, int workers) noexcept;
+  /// Wakes the crew of a posted task, which has new steps that should not wait for its watcher.
+  void summon(const task* work) noexcept;
   void withdraw(const task* work) noexcept;
   /// Has every worker awake for the next `spin_time`, since a task is about to be posted.
   void alert() noexcept;

@@ -24,14 +24,6 @@ chunk_ramp choose_ramp(const staging_facts& copy) {
   return ramp;
 }
 
-/// A short upload is over before the memory channels matter, and a few threads cannot load them.
-store_to choose_target(const staging_facts& copy, const machine_model& machine) {
-  const bool enough_threads =
-      machine.threads * pace::cautious >= 0.75 * machine.link_gigabytes_per_second;
-  const bool pays = copy.way == direction::upload && copy.bytes >= 4 * MiB && enough_threads;
-  return pays && machine.stores_to_shared_cache ? store_to::shared_cache : store_to::memory;
-}
-
 pace& meter_for(direction way, store_to target, machine_model& machine) {
   if (way == direction::download) return machine.download;
   return target == store_to::memory ? machine.upload_by_memory : machine.upload_by_cache;
@@ -59,6 +51,14 @@ std::size_t choose_piece(const staging_facts& copy) {
 }
 
 }  // namespace
+
+/// A short upload is over before the memory channels matter, and a few threads cannot load them.
+store_to choose_target(const staging_facts& copy, const machine_model& machine) {
+  const bool enough_threads =
+      machine.threads * pace::cautious >= 0.75 * machine.link_gigabytes_per_second;
+  const bool pays = copy.way == direction::upload && copy.bytes >= 4 * MiB && enough_threads;
+  return pays && machine.stores_to_shared_cache ? store_to::shared_cache : store_to::memory;
+}
 
 staging_plan plan_staging(const staging_facts& copy, machine_model& machine) {
   const chunk_ramp ramp = choose_ramp(copy);

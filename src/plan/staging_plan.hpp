@@ -63,6 +63,7 @@ struct staging_facts {
   bool alone = false;             ///< The workers should be left asleep.
 };
 
+store_to choose_target(const staging_facts& copy, const machine_model& machine);
 staging_plan plan_staging(const staging_facts& copy, machine_model& machine);
 
 /// Splits a pinned budget into lanes, widest first. Later lanes serve only while the earlier ones

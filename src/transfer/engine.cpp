@@ -1,9 +1,5 @@
 #include <headrace/engine.hpp>
 
-#include <atomic>
-#include <mutex>
-#include <vector>
-
 #include "base/api_call.hpp"
 #include "transfer/array_request.hpp"
 #include "transfer/batch_request.hpp"
@@ -13,25 +9,6 @@ namespace headrace {
 namespace {
 
 using namespace detail;
-
-/// The engines of the free functions. They are never destroyed, so exit has nothing to tear down.
-engine_core& default_engine(int gpu) {
-  struct entry {
-    std::mutex making;
-    std::shared_ptr<engine_core> owner;
-    std::atomic<engine_core*> made{nullptr};
-  };
-  static auto* const entries =
-      new std::vector<entry>(static_cast<std::size_t>(the_driver().gpu_count()));
-
-  entry& of_gpu = (*entries)[static_cast<std::size_t>(gpu)];
-  if (of_gpu.made == nullptr) {
-    const std::scoped_lock lock(of_gpu.making);
-    if (!of_gpu.owner) of_gpu.owner = engine_core::make({.device = gpu});
-    of_gpu.made = of_gpu.owner.get();
-  }
-  return *of_gpu.made;
-}
 
 engine_core& live(const std::shared_ptr<engine_core>& core) {
   if (!core) fail(errc::invalid_state, "the engine was moved from");

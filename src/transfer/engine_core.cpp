@@ -1,7 +1,9 @@
 #include "transfer/engine_core.hpp"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
+#include <vector>
 
 #include "transfer/contiguous.hpp"
 #include "transfer/staging.hpp"
@@ -18,6 +20,24 @@ std::unique_ptr<const payload> rest_of(const copy_request& request, direction wa
 }
 
 }  // namespace
+
+engine_core& default_engine(int gpu) {
+  struct entry {
+    std::mutex making;
+    std::shared_ptr<engine_core> owner;
+    std::atomic<engine_core*> made{nullptr};
+  };
+  static auto* const entries =
+      new std::vector<entry>(static_cast<std::size_t>(the_driver().gpu_count()));
+
+  entry& of_gpu = (*entries)[static_cast<std::size_t>(gpu)];
+  if (of_gpu.made == nullptr) {
+    const std::scoped_lock lock(of_gpu.making);
+    if (!of_gpu.owner) of_gpu.owner = engine_core::make({.device = gpu});
+    of_gpu.made = of_gpu.owner.get();
+  }
+  return *of_gpu.made;
+}
 
 std::shared_ptr<engine_core> engine_core::make(const engine_options& options) {
   return {new engine_core(resolve_settings(options)), [](const engine_core* core) {

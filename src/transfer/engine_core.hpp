@@ -23,6 +23,11 @@ class engine_core : public std::enable_shared_from_this<engine_core> {
   /// Starts the workers and the first lane, and loads the kernels, as far as the system allows.
   void warm_up();
   void alert_workers() noexcept { lanes_.alert_workers(); }
+  /// For the engine's home context, which must be entered.
+  means kernel_means(const context& where) {
+    return {.kernels = settings_.kernels ? kernel_set::of(where) : nullptr, .counts = &counts_};
+  }
+  lane_pool::guest_pass admit_guest() { return lanes_.admit_guest(); }
 
   void copy(const copy_request& request);
   void copy(const shaped_request& request);
@@ -30,6 +35,8 @@ class engine_core : public std::enable_shared_from_this<engine_core> {
   std::unique_ptr<flight> copy_async(const shaped_request& request);
 
   [[nodiscard]] int gpu() const noexcept { return settings_.gpu; }
+  [[nodiscard]] const engine_settings& settings() const noexcept { return settings_; }
+  [[nodiscard]] const machine_model& machine() const noexcept { return machine_; }
   [[nodiscard]] engine_stats stats() const noexcept;
 
  private:
@@ -68,5 +75,8 @@ class engine_core : public std::enable_shared_from_this<engine_core> {
   lane_pool lanes_;
   std::atomic<clock::time_point> last_brief_copy_{clock::time_point{}};
 };
+
+/// The engine of the free functions. It is never destroyed, so exit has nothing to tear down.
+engine_core& default_engine(int gpu);
 
 }  // namespace headrace::detail

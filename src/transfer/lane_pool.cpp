@@ -75,11 +75,20 @@ std::optional<std::size_t> lane_pool::choose(const request& wanted,
   return chosen;
 }
 
+worker_pool& lane_pool::started_workers() {
+  const std::scoped_lock lock(starting_);
+  if (!workers_) workers_.emplace(worker_count_, place_.cpus, entries_.size() + most_guests);
+  return *workers_;
+}
+
+lane_pool::guest_pass lane_pool::admit_guest() {
+  guest_pass pass(&started_workers(), {.pool = this});
+  if (++guests_ > most_guests) pass.reset();
+  return pass;
+}
+
 bool lane_pool::prepare(entry& chosen, const context& where) {
-  worker_pool& workers = [this]() -> worker_pool& {
-    const std::scoped_lock lock(starting_);
-    return workers_ ? *workers_ : workers_.emplace(worker_count_, place_.cpus, entries_.size());
-  }();
+  worker_pool& workers = started_workers();
   try {
     chosen.staging.prepare(where, place_, workers);
   } catch (const error&) {

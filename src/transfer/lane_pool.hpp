@@ -37,6 +37,14 @@ class lane_pool {
   /// Never waits for another stream. Empty if no lane is to be had right now.
   lease acquire(const request& wanted);
 
+  /// The right to post one task of another kind to the workers. Empty if too many are out.
+  struct return_pass {
+    lane_pool* pool = nullptr;
+    void operator()(worker_pool* /*workers*/) const noexcept { --pool->guests_; }
+  };
+  using guest_pass = std::unique_ptr<worker_pool, return_pass>;
+  guest_pass admit_guest();
+
   /// Whether a lane exists, so that asking again soon may succeed.
   [[nodiscard]] bool warm() const noexcept { return pinned_bytes_ != 0; }
   void alert_workers() noexcept {
@@ -58,10 +66,14 @@ class lane_pool {
   /// Lanes before `first_free` are known to be busy with other streams.
   std::optional<std::size_t> choose(const request& wanted, std::size_t first_free) noexcept;
   bool prepare(entry& chosen, const context& where);
+  worker_pool& started_workers();
+
+  static constexpr std::size_t most_guests = 12;
 
   placement place_;
   int worker_count_;
   std::atomic<std::size_t> pinned_bytes_{0};
+  std::atomic<std::size_t> guests_{0};
 
   spin_mutex mutex_;
   std::deque<entry> entries_;

@@ -59,8 +59,7 @@ int choose_gpu(const memory_facts& dst, const memory_facts& src, std::optional<i
   return on_gpu(dst) ? dst.gpu : src.gpu;
 }
 
-copy_request check_copy(void* dst, const void* src, std::size_t bytes, stream_handle stream,
-                        std::optional<int> gpu) {
+checked_sides check_sides(const void* dst, const void* src, std::size_t bytes) {
   check_range("dst", dst, bytes);
   check_range("src", src, bytes);
   const memory_facts to = check_side("dst", dst, bytes);
@@ -70,7 +69,12 @@ copy_request check_copy(void* dst, const void* src, std::size_t bytes, stream_ha
     fail(errc::invalid_argument, "the ", bytes, " bytes at dst ", dst, " and at src ", src,
          " overlap; copy through a separate buffer");
   }
+  return {.dst = to, .src = from};
+}
 
+copy_request check_copy(void* dst, const void* src, std::size_t bytes, stream_handle stream,
+                        std::optional<int> gpu) {
+  const auto [to, from] = check_sides(dst, src, bytes);
   copy_request request{
       .dst = static_cast<std::byte*>(dst),
       .src = static_cast<const std::byte*>(src),

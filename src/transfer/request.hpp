@@ -46,6 +46,12 @@ bool serves(const auto& memory, int gpu) {
 
 /// Describes a range's first byte, and refuses a range that runs off its GPU memory.
 memory_facts check_side(const char* name, const void* data, std::size_t bytes);
+struct checked_sides {
+  memory_facts dst;
+  memory_facts src;
+};
+/// Both sides of a copy, each alone and against the other.
+checked_sides check_sides(const void* dst, const void* src, std::size_t bytes);
 /// Whether the driver would have to stage any of a range, or would refuse it as partly pinned.
 bool pageable(const memory_facts& facts, extent range);
 void refuse_host_to_host(const void* dst, const void* src, bool either_on_gpu);

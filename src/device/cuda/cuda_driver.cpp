@@ -1,5 +1,7 @@
 #include "device/cuda/cuda_driver.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -7,6 +9,7 @@
 #include <limits>
 #include <vector>
 
+#include "base/environment.hpp"
 #include "base/fail.hpp"
 #include "device/cuda/entry_points.hpp"
 #include "host/mappings.hpp"
@@ -38,13 +41,15 @@ class cuda_driver final : public driver {
     std::array<char, 32> bus_id{};
     check(cu_.DeviceGetPCIBusId(bus_id.data(), bus_id.size() - 1, gpu), "finding GPU ", gpu);
     for (char& letter : bus_id) letter = static_cast<char>(std::tolower(letter));
-    const auto has = [&](CUdevice_attribute attribute) {
-      int value = 0;
-      return cu_.DeviceGetAttribute(&value, attribute, gpu) == CUDA_SUCCESS && value != 0;
-    };
-    return {.pci_address = bus_id.data(),
-            .stream_flags = has(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS),
-            .coherent_host = has(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)};
+    const bool behind_wddm = access("/dev/dxg", F_OK) == 0;  // As under WSL 2.
+    return {
+        .pci_address = bus_id.data(),
+        .stream_flags = attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS, gpu) != 0,
+        .coherent_host =
+            attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, gpu) != 0,
+        .serves_in_issue_order = behind_wddm ||
+                                 attribute(CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT, gpu) < 2 ||
+                                 environment("CUDA_DEVICE_MAX_CONNECTIONS") == "1"};
   }
 
   memory_facts describe(const void* address) override {
@@ -137,6 +142,19 @@ class cuda_driver final : public driver {
 
   void free(void* data) noexcept override { cu_.MemFree(address_of(data)); }
 
+  void* allocate_in_order(std::size_t bytes, stream_handle stream) override {
+    if (!has_memory_pools()) return allocate(bytes);
+    CUdeviceptr data = 0;
+    check(cu_.MemAllocAsync(&data, bytes, stream), "allocating ", bytes, " bytes on the GPU");
+    return reinterpret_cast<void*>(data);
+  }
+
+  void free_in_order(void* data, stream_handle stream) override {
+    check(has_memory_pools() ? cu_.MemFreeAsync(address_of(data), stream)
+                             : cu_.MemFree(address_of(data)),
+          "freeing GPU memory");
+  }
+
   void* pin(void* data, std::size_t bytes, pin_for use) override {
     constexpr unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
     CUresult result = cu_.MemHostRegister(data, bytes, flags);
@@ -170,9 +188,11 @@ class cuda_driver final : public driver {
     cu_.StreamDestroy(static_cast<CUstream>(stream));
   }
 
-  void* create_event() override {
+  void* create_event(event_kind kind) override {
     CUevent event = nullptr;
-    check(cu_.EventCreate(&event, CU_EVENT_DISABLE_TIMING), "creating an event");
+    check(cu_.EventCreate(&event,
+                          kind == event_kind::timed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING),
+          "creating an event");
     return event;
   }
 
@@ -286,6 +306,37 @@ class cuda_driver final : public driver {
           "launching a kernel");
   }
 
+  void begin_capture(stream_handle stream) override {
+    check(cu_.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), "beginning a capture");
+  }
+
+  void discard_capture(stream_handle stream) noexcept override {
+    CUgraph captured = nullptr;
+    if (cu_.StreamEndCapture(stream, &captured) == CUDA_SUCCESS) cu_.GraphDestroy(captured);
+  }
+
+  void* end_capture(stream_handle stream, void* graph) noexcept override {
+    CUgraph captured = nullptr;
+    if (cu_.StreamEndCapture(stream, &captured) != CUDA_SUCCESS) return nullptr;
+    auto* ready = static_cast<CUgraphExec>(graph);
+    CUgraphExecUpdateResultInfo why{};
+    const bool updated =
+        ready != nullptr && cu_.GraphExecUpdate(ready, captured, &why) == CUDA_SUCCESS;
+    if (!updated && cu_.GraphInstantiateWithFlags(&ready, captured, 0) != CUDA_SUCCESS) {
+      ready = nullptr;
+    }
+    cu_.GraphDestroy(captured);
+    return ready;
+  }
+
+  void launch_graph(void* graph, stream_handle stream) override {
+    check(cu_.GraphLaunch(static_cast<CUgraphExec>(graph), stream), "launching a graph");
+  }
+
+  void destroy_graph(void* graph) noexcept override {
+    cu_.GraphExecDestroy(static_cast<CUgraphExec>(graph));
+  }
+
   void write_flag(std::uint64_t* flag, std::uint64_t value, stream_handle stream) override {
     check(cu_.StreamWriteValue64(stream, address_of(flag), value, CU_STREAM_WRITE_VALUE_DEFAULT),
           "queueing a flag write");
@@ -310,7 +361,29 @@ class cuda_driver final : public driver {
 
   void await(void* event) override { finished(cu_.EventSynchronize(static_cast<CUevent>(event))); }
 
+  void wait_event(void* event, stream_handle stream) override {
+    check(cu_.StreamWaitEvent(stream, static_cast<CUevent>(event), 0), "queueing an event wait");
+  }
+
+  double seconds_between(void* earlier, void* later) override {
+    float milliseconds = 0;
+    check(cu_.EventElapsedTime(&milliseconds, static_cast<CUevent>(earlier),
+                               static_cast<CUevent>(later)),
+          "reading the GPU's clock");
+    return milliseconds / 1000.0;
+  }
+
  private:
+  /// 0 for one that this driver does not know.
+  [[nodiscard]] int attribute(CUdevice_attribute name, int gpu) const {
+    int value = 0;
+    return cu_.DeviceGetAttribute(&value, name, gpu) == CUDA_SUCCESS ? value : 0;
+  }
+
+  bool has_memory_pools() {
+    return attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, current_gpu().value_or(0)) != 0;
+  }
+
   template <class... Parts>
   void check(CUresult result, const Parts&... action) const {
     if (result == CUDA_SUCCESS) return;

@@ -13,6 +13,7 @@
 #include "base/environment.hpp"
 #include "device/emulated/address_space.hpp"
 #include "device/emulated/command_queue.hpp"
+#include "device/emulated/turnstile.hpp"
 #include "host/backoff.hpp"
 #include "host/converter.hpp"
 
@@ -25,8 +26,7 @@ constexpr std::size_t buffered_upload_bytes =
 
 thread_local int entered_gpu = -1;
 
-/// A point in a queue. It is all that an event is, and a stream is the point after its last
-/// command.
+/// A point in a queue. A stream is the point after its last command.
 struct position {
   std::shared_ptr<command_queue> queue;
   std::uint64_t ticket = 0;
@@ -35,6 +35,16 @@ struct position {
   void await() const {
     if (queue) queue->wait(ticket);
   }
+};
+
+using graph_commands = std::vector<std::function<void()>>;
+
+/// What this thread has captured, if it is capturing. The emulation has one capture a thread.
+thread_local graph_commands* captured = nullptr;
+
+struct event_state {
+  position point{};
+  std::shared_ptr<std::atomic<std::chrono::steady_clock::time_point>> time{};  // If it is timed.
 };
 
 struct stream_state {
@@ -48,19 +58,22 @@ struct stream_state {
 struct gpu_state {
   std::atomic<std::uint64_t> context_id{1};
   std::atomic<bool> lost{false};
+  turnstile issue_order;
 };
 
 class emulation final : public emulated_driver {
  public:
   emulation() : seed_(environment_integer("HEADRACE_EMULATED_SEED")) {
-    if (environment("CUDA_DEVICE_MAX_CONNECTIONS") == "1") only_queue_ = make_queue();
+    serves_in_issue_order = environment("CUDA_DEVICE_MAX_CONNECTIONS") == "1";
   }
 
   [[nodiscard]] int gpu_count() const override { return gpus; }
 
   gpu_facts describe_gpu(int /*gpu*/) override {
-    return {
-        .pci_address = "emulated", .stream_flags = stream_flags, .coherent_host = coherent_host};
+    return {.pci_address = "emulated",
+            .stream_flags = stream_flags,
+            .coherent_host = coherent_host,
+            .serves_in_issue_order = serves_in_issue_order};
   }
 
   memory_facts describe(const void* address) override { return memory_.describe(address); }
@@ -98,6 +111,15 @@ class emulation final : public emulated_driver {
     memory_.release(data);
   }
 
+  void* allocate_in_order(std::size_t bytes, stream_handle /*stream*/) override {
+    return allocate(bytes);
+  }
+
+  void free_in_order(void* data, stream_handle stream) override {
+    begin_call("freeing");
+    push(stream, [this, data] { memory_.release(data); });
+  }
+
   void* pin(void* data, std::size_t bytes, pin_for /*use*/) override {
     begin_call("pinning");
     memory_.pin(data, bytes, entered_gpu, pin_limit);
@@ -124,10 +146,13 @@ class emulation final : public emulated_driver {
     if (found != streams_.end()) found->second.destroyed = true;
   }
 
-  void* create_event() override {
+  void* create_event(event_kind kind) override {
     begin_call("creating an event");
     const std::scoped_lock lock(mutex_);
-    events_[++last_id_] = {};
+    auto& time = events_[++last_id_].time;
+    if (kind == event_kind::timed) {
+      time = std::make_shared<decltype(event_state::time)::element_type>();
+    }
     return reinterpret_cast<void*>(last_id_);
   }
 
@@ -219,6 +244,30 @@ class emulation final : public emulated_driver {
     });
   }
 
+  void begin_capture(stream_handle stream) override {
+    begin_call("beginning a capture");
+    set_capturing(stream, true);
+    captured = new graph_commands;
+  }
+
+  void discard_capture(stream_handle stream) noexcept override {
+    destroy_graph(end_capture(stream, nullptr));
+  }
+
+  void* end_capture(stream_handle stream, void* /*graph*/) noexcept override {
+    const std::scoped_lock lock(mutex_);
+    const auto found = streams_.find({reinterpret_cast<std::uintptr_t>(stream), 0, 0});
+    if (found != streams_.end()) found->second.capturing = false;
+    return std::exchange(captured, nullptr);
+  }
+
+  void launch_graph(void* graph, stream_handle stream) override {
+    begin_call("launching a graph");
+    for (const auto& command : *static_cast<graph_commands*>(graph)) push(stream, command);
+  }
+
+  void destroy_graph(void* graph) noexcept override { delete static_cast<graph_commands*>(graph); }
+
   void write_flag(std::uint64_t* flag, std::uint64_t value, stream_handle stream) override {
     begin_flag_call("queueing a flag write");
     push(stream, [=] { std::atomic_ref(*flag).store(value); });
@@ -226,13 +275,14 @@ class emulation final : public emulated_driver {
 
   void wait_flag(std::uint64_t* flag, std::uint64_t at_least, stream_handle stream) override {
     begin_flag_call("queueing a flag wait");
-    push(stream, [flag, at_least, &gpu = gpu_at(entered_gpu)] {
+    const auto poll_flag = [flag, at_least, &gpu = gpu_at(entered_gpu)] {
       for (backoff wait; std::atomic_ref(*flag) < at_least && !gpu.lost;) {
         if (const auto nap = wait.pause(std::chrono::microseconds(100))) {
           std::this_thread::sleep_for(*nap);
         }
       }
-    });
+    };
+    push(stream, poll_flag, turnstile::passes::at_end);
   }
 
   void call(void (*function)(void*), void* argument, stream_handle stream) override {
@@ -242,12 +292,29 @@ class emulation final : public emulated_driver {
 
   void record(void* event, stream_handle stream) override {
     begin_call("recording an event");
+    if (const auto time = state_of(event).time) {
+      push(stream, [time] { *time = std::chrono::steady_clock::now(); }, turnstile::passes::aside);
+    }
     const std::scoped_lock lock(mutex_);
-    events_.at(reinterpret_cast<std::uintptr_t>(event)) = find(stream).end;
+    events_.at(reinterpret_cast<std::uintptr_t>(event)).point = find(stream).end;
   }
 
-  bool reached(void* event) override { return poll(position_of(event)); }
-  void await(void* event) override { block(position_of(event)); }
+  bool reached(void* event) override { return poll(state_of(event).point); }
+  void await(void* event) override { block(state_of(event).point); }
+
+  void wait_event(void* event, stream_handle stream) override {
+    begin_call("queueing an event wait");
+    push(stream, [point = state_of(event).point] { point.await(); }, turnstile::passes::at_end);
+  }
+
+  double seconds_between(void* earlier, void* later) override {
+    if (!reached(earlier) || !reached(later)) {
+      fail(errc::device_failure, "reading the GPU's clock failed: not ready");
+    }
+    return std::chrono::duration<double>(state_of(later).time->load() -
+                                         state_of(earlier).time->load())
+        .count();
+  }
 
   void lose_context(int gpu) override { gpu_at(gpu).lost = true; }
 
@@ -307,7 +374,6 @@ class emulation final : public emulated_driver {
   }
 
   std::shared_ptr<command_queue> make_queue() {
-    if (only_queue_) return only_queue_;
     if (!seed_) return std::make_shared<command_queue>(std::nullopt);
     return std::make_shared<command_queue>((static_cast<std::uint64_t>(*seed_) << 20U) + last_id_);
   }
@@ -338,16 +404,30 @@ class emulation final : public emulated_driver {
     return find(stream);
   }
 
-  position position_of(void* event) {
+  event_state state_of(void* event) {
     const std::scoped_lock lock(mutex_);
     return events_.at(reinterpret_cast<std::uintptr_t>(event));
   }
 
-  position push(stream_handle stream, std::function<void()> command) {
+  position push(stream_handle stream, std::function<void()> command,
+                turnstile::passes when = turnstile::passes::at_start) {
+    if (captured != nullptr && capturing(stream)) {
+      captured->push_back(std::move(command));
+      return {};
+    }
     position pushed = state_of(stream).end;
-    pushed.ticket = pushed.queue->push([&gpu = gpu_at(entered_gpu), command = std::move(command)] {
+    gpu_state& gpu = gpu_at(entered_gpu);
+    const auto enqueue = [&](std::function<void()> whole) {
+      pushed.ticket = pushed.queue->push(std::move(whole));
+    };
+    auto unless_lost = [&gpu, command = std::move(command)] {
       if (!gpu.lost) command();
-    });
+    };
+    if (serves_in_issue_order) {
+      gpu.issue_order.issue(std::move(unless_lost), when, enqueue);
+    } else {
+      enqueue(std::move(unless_lost));
+    }
     const std::scoped_lock lock(mutex_);
     std::uint64_t& last = find(stream).end.ticket;
     last = std::max(last, pushed.ticket);
@@ -371,9 +451,8 @@ class emulation final : public emulated_driver {
   std::mutex freeing_;
   std::mutex mutex_;  // Guards the rest.
   std::uint64_t last_id_ = 0;
-  std::shared_ptr<command_queue> only_queue_;
   std::map<std::tuple<std::uintptr_t, int, pid_t>, stream_state> streams_;  // Handle, GPU, thread.
-  std::map<std::uintptr_t, position> events_;
+  std::map<std::uintptr_t, event_state> events_;
 };
 
 }  // namespace

@@ -1,0 +1,55 @@
+/// How Headrace hears that a launch callback's launch has failed. Nothing here is public.
+#pragma once
+
+#include <headrace/error.hpp>
+#include <headrace/stream.hpp>
+
+#include <string>
+#include <type_traits>
+
+namespace headrace::detail {
+
+// The runtime keeps such an error in the program's own copy of itself, where only the program's
+// code can ask for it. Templates take `launch_errors` as a parameter, so that a program may mix the
+// two.
+#ifdef __CUDACC__
+struct runtime_errors {
+  static void clear() {
+    if (!is_emulated()) static_cast<void>(cudaGetLastError());
+  }
+  static void check() {
+    const cudaError_t status = is_emulated() ? cudaSuccess : cudaGetLastError();
+    if (status == cudaSuccess) return;
+    throw error(errc::device_failure,
+                std::string("a launch failed, or an earlier CUDA call of this thread: ") +
+                    cudaGetErrorString(status) + " (" + cudaGetErrorName(status) + ")");
+  }
+};
+using launch_errors = runtime_errors;
+#else
+struct unseen_errors {
+  static void clear() noexcept {}
+  static void check() noexcept {}
+};
+using launch_errors = unseen_errors;
+#endif
+
+/// `launch` returns nothing, or the status of a CUDA library, in all of which 0 is success.
+template <class Errors, class Launch>
+void checked_launch(const Launch& launch) {
+  if constexpr (std::is_void_v<decltype(launch())>) {
+    launch();
+    Errors::check();
+  } else {
+    static_assert(std::is_enum_v<std::remove_cvref_t<decltype(launch())>>,
+                  "a launch callback returns nothing, or a status such as cudaError_t");
+    const auto status = static_cast<long long>(launch());
+    Errors::check();
+    if (status != 0) {
+      throw error(errc::device_failure,
+                  "the launch callback returned status " + std::to_string(status));
+    }
+  }
+}
+
+}  // namespace headrace::detail

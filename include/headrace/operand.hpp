@@ -1,0 +1,174 @@
+/// What a pipeline or a queue's job reads and writes on the host.
+#pragma once
+
+#include <headrace/error.hpp>
+#include <headrace/view.hpp>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+namespace headrace {
+
+/// An `out` is not uploaded, so on the GPU it starts with unspecified contents.
+enum class role : std::uint8_t { in, out, inout };
+
+/// The rows that a pipeline's callback is called for. Unless `rows_of` says otherwise, a row is one
+/// element. A callback that wants to know takes this as its last parameter.
+struct chunk {
+  std::size_t index = 0;
+  std::size_t first_row = 0;
+  std::size_t rows = 0;
+};
+
+/// An operand whose type is known at run time. The functions at the end of this file make one.
+struct any_operand {
+  role use = role::in;
+  view array;  ///< Dense, with the rows as its first dimension. Of a source or a sink, one row.
+  std::function<std::size_t(std::span<std::byte>)> source{};
+  std::function<void(std::span<const std::byte>, const chunk&)> sink{};
+};
+
+namespace detail {
+
+template <class Function, class... Arguments>
+decltype(auto) call_for_chunk(Function& function, const chunk& part, Arguments... arguments) {
+  if constexpr (std::is_invocable_v<Function&, Arguments&...>) {
+    return function(arguments...);
+  } else {
+    return function(arguments..., part);
+  }
+}
+
+template <class T>
+std::size_t row_bytes(std::size_t row_elements) {
+  static_assert(std::is_trivially_copyable_v<T> && alignof(T) <= 256,
+                "elements cross the link as bytes, aligned to 256");
+  if (row_elements == 0 || row_elements > PTRDIFF_MAX / sizeof(T)) {
+    throw error(errc::invalid_argument,
+                "rows_of: a row cannot have " + std::to_string(row_elements) + " elements");
+  }
+  return row_elements * sizeof(T);
+}
+
+}  // namespace detail
+
+/// An array in any host memory. It is not copied here, so it must outlive its use.
+template <class T>
+struct operand {
+  using element_type = T;
+
+  role use = role::in;
+  std::span<T> elements{};
+  std::size_t row_elements = 1;
+
+  /// A pipeline cuts its arrays only between rows, and all of them at the same rows.
+  [[nodiscard]] operand rows_of(std::size_t count) const noexcept {
+    return {.use = use, .elements = elements, .row_elements = count};
+  }
+
+  [[nodiscard]] any_operand erased() const {
+    const std::size_t row = detail::row_bytes<T>(row_elements);
+    if (elements.size() % row_elements != 0) {
+      throw error(errc::invalid_argument, "rows_of: " + std::to_string(elements.size()) +
+                                              " elements are not whole rows of " +
+                                              std::to_string(row_elements));
+    }
+    return {.use = use, .array = {elements.data(), dtype::u8, {elements.size_bytes() / row, row}}};
+  }
+};
+
+/// A pipeline's source or sink.
+template <class T>
+struct streamed_operand {
+  using element_type = T;
+
+  any_operand of_elements;
+
+  [[nodiscard]] streamed_operand rows_of(std::size_t count) const {
+    streamed_operand made = *this;
+    made.of_elements.array = {static_cast<T*>(nullptr), dtype::u8, {detail::row_bytes<T>(count)}};
+    return made;
+  }
+
+  [[nodiscard]] any_operand erased() const { return of_elements; }
+};
+
+/// Each takes a vector, an array or a span, but no temporary container.
+template <class Range>
+operand<const detail::element_in<Range>> in(Range&& elements) noexcept {
+  return {.use = role::in, .elements = elements};
+}
+
+template <class Range>
+  requires(!std::is_const_v<detail::element_in<Range>>)
+operand<detail::element_in<Range>> out(Range&& elements) noexcept {
+  return {.use = role::out, .elements = elements};
+}
+
+template <class Range>
+  requires(!std::is_const_v<detail::element_in<Range>>)
+operand<detail::element_in<Range>> inout(Range&& elements) noexcept {
+  return {.use = role::inout, .elements = elements};
+}
+
+/// Input of unknown length. `read(std::span<T> slot)` fills the start of the slot, which is pinned,
+/// and returns how many elements it wrote, or 0 at the end. It runs on a thread of its own.
+template <class T, class Read>
+streamed_operand<const T> source(Read read) {
+  const auto read_bytes = [read = std::move(read)](std::span<std::byte> slot) mutable {
+    const std::span<T> elements(reinterpret_cast<T*>(slot.data()), slot.size() / sizeof(T));
+    const auto count = static_cast<std::size_t>(read(elements));
+    return count <= elements.size() ? count * sizeof(T) : SIZE_MAX;
+  };
+  const view row(static_cast<const T*>(nullptr), dtype::u8, {detail::row_bytes<T>(1)});
+  return {{.use = role::in, .array = row, .source = read_bytes}};
+}
+
+/// `write(std::span<const T> results)` gets each chunk in order, on the thread that calls `run`.
+template <class T, class Write>
+streamed_operand<T> sink(Write write) {
+  const auto write_bytes = [write = std::move(write)](std::span<const std::byte> slot,
+                                                      const chunk& part) mutable {
+    detail::call_for_chunk(
+        write, part, std::span(reinterpret_cast<const T*>(slot.data()), slot.size() / sizeof(T)));
+  };
+  const view row(static_cast<T*>(nullptr), dtype::u8, {detail::row_bytes<T>(1)});
+  return {{.use = role::out, .array = row, .sink = write_bytes}};
+}
+
+// The same with run-time types. A source and a sink then deal in bytes.
+
+template <std::same_as<view> View>
+any_operand in(const View& array) {
+  return {.use = role::in, .array = array};
+}
+
+template <std::same_as<view> View>
+any_operand out(const View& array) {
+  return {.use = role::out, .array = array};
+}
+
+template <std::same_as<view> View>
+any_operand inout(const View& array) {
+  return {.use = role::inout, .array = array};
+}
+
+inline any_operand source(dtype type, const dims& row_shape, decltype(any_operand::source) read) {
+  return {.use = role::in,
+          .array = {static_cast<const void*>(nullptr), type, row_shape},
+          .source = std::move(read)};
+}
+
+inline any_operand sink(dtype type, const dims& row_shape, decltype(any_operand::sink) write) {
+  return {.use = role::out,
+          .array = {static_cast<void*>(nullptr), type, row_shape},
+          .sink = std::move(write)};
+}
+
+}  // namespace headrace

@@ -1,0 +1,164 @@
+/// Upload, compute and download in chunks, all three at once.
+#pragma once
+
+#include <headrace/error.hpp>
+#include <headrace/export.hpp>
+#include <headrace/launch.hpp>
+#include <headrace/operand.hpp>
+#include <headrace/pipeline_report.hpp>
+#include <headrace/stream.hpp>
+
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace headrace {
+
+namespace detail {
+class pipeline_state;
+}
+
+struct pipeline_options {
+  /// Of all operands together. It is rounded down to whole rows, but not to none. Default: from the
+  /// operands' sizes alone, so that every run has the same chunks.
+  std::optional<std::size_t> chunk_bytes{};
+  /// 1 to 64. Default: enough to keep every stage busy.
+  std::optional<int> chunks_in_flight{};
+  /// Default: `late_downloads` on a device that serves commands in the order of their issue.
+  std::optional<issue_order> order{};
+  /// 1 to 32. The threads that run a host stage, the caller included. Default: the engine's.
+  std::optional<int> host_threads{};
+  /// Default: that of `after`, which for a default stream is the calling thread's current GPU.
+  std::optional<int> device{};
+  /// The run starts when this stream's earlier work has finished.
+  stream_ref after{};
+  /// Called after each chunk, on the calling thread. With a source, `rows` is empty.
+  std::function<void(std::size_t rows_done, std::optional<std::size_t> rows)> progress{};
+  /// On request the run begins no more chunks, finishes the others, and returns.
+  std::stop_token stop{};
+  /// Whether the report gets a timeline.
+  bool timeline = false;
+};
+
+/// A chunk has failed, and all work has ended. Every chunk before it is complete. What it and the
+/// later ones have written is unspecified.
+class HEADRACE_API chunk_error : public error {
+ public:
+  chunk_error(errc code, const std::string& message, std::size_t chunk)
+      : error(code, message), chunk_(chunk) {}
+
+  [[nodiscard]] std::size_t chunk() const noexcept { return chunk_; }
+
+ private:
+  std::size_t chunk_;
+};
+
+/// `pipeline` with run-time types. Where its callbacks get one span for each operand, these get a
+/// `std::span<const view>`.
+class HEADRACE_API any_pipeline {
+ public:
+  explicit any_pipeline(std::vector<any_operand> operands);
+  any_pipeline(any_pipeline&&) noexcept;
+  any_pipeline& operator=(any_pipeline&&) noexcept;
+  ~any_pipeline();
+
+  void bind(std::vector<any_operand> operands);
+
+  template <class Launch, class Errors = detail::launch_errors>
+  pipeline_report run(Launch&& launch, const pipeline_options& options = {}) {
+    return run_erased(erase<Errors>(launch), {}, options);
+  }
+
+  template <class Launch, class HostStage, class Errors = detail::launch_errors>
+    requires(!std::same_as<HostStage, pipeline_options>)
+  pipeline_report run(Launch&& launch, const HostStage& host_stage,
+                      const pipeline_options& options = {}) {
+    const auto on_host = [&host_stage](std::span<const view> arrays, const chunk& part) {
+      detail::call_for_chunk(host_stage, part, arrays);
+    };
+    return run_erased(erase<Errors>(launch), on_host, options);
+  }
+
+ private:
+  using launch_function = std::function<void(stream_ref, std::span<const view>, const chunk&)>;
+  using host_function = std::function<void(std::span<const view>, const chunk&)>;
+
+  template <class Errors, class Launch>
+  static launch_function erase(Launch& launch) {
+    return [&launch](stream_ref stream, std::span<const view> arrays, const chunk& part) {
+      detail::checked_launch<Errors>(
+          [&] { return detail::call_for_chunk(launch, part, stream, arrays); });
+    };
+  }
+
+  pipeline_report run_erased(const launch_function& launch, const host_function& host_stage,
+                             const pipeline_options& options);
+
+  std::unique_ptr<detail::pipeline_state> state_;
+};
+
+/// Streams its operands through the GPU: arrays with the same number of rows, or one source, and
+/// any number of sinks. It keeps its memory from one run to the next, and like `cudaFree` its
+/// destructor waits for the GPU. One thread may use it at a time.
+template <class... Operands>
+class pipeline {
+ public:
+  explicit pipeline(const Operands&... operands) : erased_({operands.erased()...}) {}
+
+  /// Replaces the operands, which may have another length.
+  void bind(const Operands&... operands) { erased_.bind({operands.erased()...}); }
+
+  /// Returns when every result is in place. `launch(stream_ref, std::span<T>...)` gets one chunk of
+  /// each operand in GPU memory, and queues work on the stream. It runs on the calling thread, for
+  /// one chunk after the other, and always with the same stream.
+  template <class Launch, class Errors = detail::launch_errors>
+  pipeline_report run(Launch&& launch, const pipeline_options& options = {}) {
+    const auto on_gpu = for_views(launch);
+    return erased_.run<decltype((on_gpu)), Errors>(on_gpu, options);
+  }
+
+  /// `host_stage(std::span<T>...)` gets downloaded rows of each operand in host memory, before a
+  /// sink does. Each chunk is split between several threads, which call it at once.
+  template <class Launch, class HostStage, class Errors = detail::launch_errors>
+    requires(!std::same_as<HostStage, pipeline_options>)
+  pipeline_report run(Launch&& launch, const HostStage& host_stage,
+                      const pipeline_options& options = {}) {
+    const auto on_gpu = for_views(launch);
+    auto on_host = [&host_stage](std::span<const view> arrays, const chunk& part) {
+      call(host_stage, arrays, part, std::index_sequence_for<Operands...>{});
+    };
+    return erased_.run<decltype((on_gpu)), decltype(on_host), Errors>(on_gpu, on_host, options);
+  }
+
+ private:
+  template <class T>
+  static std::span<T> as_span(const view& rows) noexcept {
+    const auto bytes = static_cast<std::size_t>(rows.shape()[0] * rows.shape()[1]);
+    return {static_cast<T*>(const_cast<void*>(rows.data())), bytes / sizeof(T)};
+  }
+
+  template <class Function, std::size_t... Nth, class... First>
+  static decltype(auto) call(Function& function, std::span<const view> arrays, const chunk& part,
+                             std::index_sequence<Nth...> /*each*/, First... first) {
+    return detail::call_for_chunk(function, part, first...,
+                                  as_span<typename Operands::element_type>(arrays[Nth])...);
+  }
+
+  template <class Launch>
+  static auto for_views(Launch& launch) {
+    return [&launch](stream_ref stream, std::span<const view> arrays, const chunk& part) {
+      return call(launch, arrays, part, std::index_sequence_for<Operands...>{}, stream);
+    };
+  }
+
+  any_pipeline erased_;
+};
+
+}  // namespace headrace

@@ -1,0 +1,71 @@
+/// What a pipeline says of a run.
+#pragma once
+
+#include <headrace/export.hpp>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <iosfwd>
+#include <string_view>
+#include <vector>
+
+namespace headrace {
+
+/// `staging` is the copying between pageable arrays and pinned memory, in both directions.
+enum class stage : std::uint8_t { source, staging, upload, compute, download, host_stage, sink };
+
+/// The enumerator's name.
+[[nodiscard]] HEADRACE_API std::string_view name_of(stage which) noexcept;
+
+enum class issue_order : std::uint8_t {
+  by_chunk,        ///< A chunk's upload, launch and download in a row.
+  late_downloads,  ///< A chunk's download only after the next chunk's launch.
+};
+
+struct stage_span {
+  stage which = stage::compute;
+  std::size_t chunk = 0;
+  double start_seconds = 0;  ///< From the start of the first chunk.
+  double seconds = 0;
+};
+
+class HEADRACE_API pipeline_report {
+ public:
+  static constexpr std::size_t stages = 7;
+  static constexpr std::size_t most_spans = 1'000'000;
+
+  double seconds = 0;  ///< From the start of the first chunk to the end of the last.
+  /// Before that: allocating, starting the GPU if nothing had, and waiting for `after`.
+  double setup_seconds = 0;
+  std::size_t rows = 0;  ///< That were finished, which are the first ones.
+  std::size_t chunks = 0;
+  bool cancelled = false;
+
+  /// As chosen.
+  std::size_t chunk_rows = 0;
+  int chunks_in_flight = 0;
+  issue_order order = issue_order::by_chunk;
+  std::size_t pinned_bytes = 0;  ///< That the pipeline holds.
+
+  /// For how long each stage had work running, by `stage`.
+  std::array<double, stages> busy_seconds{};
+  /// Empty unless the options asked for it. It ends after `most_spans`.
+  std::vector<stage_span> timeline{};
+
+  [[nodiscard]] double busy(stage which) const {
+    return busy_seconds.at(static_cast<std::size_t>(which));
+  }
+  /// The busiest stage.
+  [[nodiscard]] stage bottleneck() const noexcept;
+  /// 0 if the run took as long as its stages in a row, and 1 if only as long as its bottleneck.
+  [[nodiscard]] double overlap() const noexcept;
+
+  /// Writes the timeline as the JSON that Perfetto and chrome://tracing open.
+  void write_trace(std::ostream& to) const;
+};
+
+/// One line, with the stages' times, the overlap and the bottleneck.
+HEADRACE_API std::ostream& operator<<(std::ostream& to, const pipeline_report& report);
+
+}  // namespace headrace

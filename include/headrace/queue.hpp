@@ -1,0 +1,182 @@
+/// One GPU shared by many threads.
+#pragma once
+
+#include <headrace/batch.hpp>
+#include <headrace/export.hpp>
+#include <headrace/launch.hpp>
+#include <headrace/operand.hpp>
+#include <headrace/stream.hpp>
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+namespace headrace {
+
+namespace detail {
+
+class job;
+class queue_core;
+
+struct job_array {
+  void* host = nullptr;
+  std::size_t bytes = 0;
+  role use = role::in;
+  void* on_gpu = nullptr;  ///< The queue sets it before the launch.
+};
+
+class job_body {
+ public:
+  virtual ~job_body() = default;
+  virtual std::span<job_array> arrays() noexcept = 0;
+  virtual void launch(stream_ref stream) = 0;
+};
+
+template <class Errors, class Launch, class... T>
+class typed_job_body final : public job_body {
+ public:
+  static_assert((std::is_trivially_copyable_v<T> && ...) && ((alignof(T) <= 256) && ...),
+                "elements cross the link as bytes, aligned to 256");
+
+  typed_job_body(Launch launch, const operand<T>&... operands)
+      : arrays_{{{.host = const_cast<std::remove_const_t<T>*>(operands.elements.data()),
+                  .bytes = operands.elements.size_bytes(),
+                  .use = operands.use}...}},
+        launch_(std::move(launch)) {}
+
+  std::span<job_array> arrays() noexcept override { return arrays_; }
+  void launch(stream_ref stream) override { launch_with(stream, std::index_sequence_for<T...>{}); }
+
+ private:
+  template <std::size_t... Nth>
+  void launch_with(stream_ref stream, std::index_sequence<Nth...> /*each*/) {
+    Errors::clear();  // It would be another job's.
+    checked_launch<Errors>([&] {
+      return launch_(stream, std::span(static_cast<T*>(arrays_[Nth].on_gpu),
+                                       arrays_[Nth].bytes / sizeof(T))...);
+    });
+  }
+
+  std::array<job_array, sizeof...(T)> arrays_;
+  Launch launch_;
+};
+
+template <class Errors, class Launch, class... T>
+std::unique_ptr<job_body> make_job_body(Launch&& launch, const operand<T>&... operands) {
+  return std::make_unique<typed_job_body<Errors, std::decay_t<Launch>, T...>>(
+      std::forward<Launch>(launch), operands...);
+}
+
+/// `arguments` holds references to the operands, and last to the launch callback.
+template <class Errors, class Arguments, std::size_t... Nth>
+std::unique_ptr<job_body> body_from(Arguments& arguments, std::index_sequence<Nth...> /*each*/) {
+  using launch = std::tuple_element_t<sizeof...(Nth), Arguments>;
+  return make_job_body<Errors>(static_cast<launch>(std::get<sizeof...(Nth)>(arguments)),
+                               std::get<Nth>(arguments)...);
+}
+
+template <class... Arguments>
+concept job_arguments =
+    sizeof...(Arguments) != 0 && (!std::is_same_v<std::decay_t<Arguments>, piece> && ...);
+
+}  // namespace detail
+
+/// A job that may still be under way. Destroying or assigning to it waits for the job and discards
+/// any error, except in a queue's own callbacks, where it lets the job go. It may outlive its
+/// queue.
+class HEADRACE_API future {
+ public:
+  /// A finished job.
+  future() noexcept = default;
+  /// For Headrace's own use.
+  explicit future(detail::job* job) noexcept : job_(job) {}
+  future(future&& other) noexcept : job_(std::exchange(other.job_, nullptr)) {}
+  future& operator=(future&& other) noexcept;
+  ~future();
+
+  /// Whether the job's results are in place. These three throw what made it fail, call no CUDA
+  /// function, and may be called from several threads at once.
+  [[nodiscard]] bool ready() const;
+  [[nodiscard]] bool wait_for(std::chrono::nanoseconds limit) const;
+  void wait() const;
+
+  /// Trades the future for a call of `completion`, with null or with what made the job fail. It
+  /// comes from the queue's completion thread, or from this call if the job has finished.
+  void then(std::function<void(std::exception_ptr)> completion) &&;
+
+ private:
+  detail::job* job_ = nullptr;
+};
+
+struct queue_options {
+  /// Default: the calling thread's current GPU, or GPU 0 if it has none.
+  std::optional<int> device{};
+  /// The most jobs that may be unfinished at a time.
+  std::size_t capacity = 4096;
+  /// Captures the launches of waiting jobs into CUDA graphs, which makes small jobs several times
+  /// faster. Every launch callback must then keep the rules of stream capture, and may be called
+  /// twice; and no thread may call `cudaDeviceSynchronize` while jobs are under way.
+  bool capture_launches = false;
+};
+
+/// A thread that makes the CUDA calls for any number of others, and merges their copies. Jobs run
+/// in no particular order, and on the queue's own streams, which wait for no other stream.
+class HEADRACE_API queue {
+ public:
+  /// Loads Headrace's kernels, which the first time in a process waits for the GPU's queued work.
+  explicit queue(const queue_options& options = {});
+  queue(queue&&) noexcept;
+  queue& operator=(queue&&) noexcept;
+  /// Finishes every job that was accepted.
+  ~queue();
+
+  /// Any number of `in`, `out` and `inout`, and last `launch(stream_ref, std::span<T>...)`, which
+  /// gets each of them in GPU memory. It runs on the submit thread, so it should queue work and
+  /// return. Leave the arrays alone until the job has finished. The call blocks while the queue is
+  /// full.
+  template <class Errors = detail::launch_errors, class... Arguments>
+    requires detail::job_arguments<Arguments...>
+  [[nodiscard]] future submit(Arguments&&... arguments) {
+    return accept_job<Errors>(true, std::forward_as_tuple(std::forward<Arguments>(arguments)...))
+        .value_or(future());
+  }
+
+  /// Empty if the queue is full. The callback is then not moved from.
+  template <class Errors = detail::launch_errors, class... Arguments>
+    requires detail::job_arguments<Arguments...>
+  [[nodiscard]] std::optional<future> try_submit(Arguments&&... arguments) {
+    return accept_job<Errors>(false, std::forward_as_tuple(std::forward<Arguments>(arguments)...));
+  }
+
+  /// A job that is one copy, of whatever the plain `copy` takes.
+  [[nodiscard]] future submit(const piece& copy);
+  [[nodiscard]] std::optional<future> try_submit(const piece& copy);
+
+  /// Blocks until no job is left, and all completion callbacks have returned. If one has thrown
+  /// since the last call, this throws the first such exception.
+  void wait();
+
+ private:
+  template <class Errors, class Arguments>
+  std::optional<future> accept_job(bool block, Arguments arguments) {
+    return accept(block, [&arguments] {
+      return detail::body_from<Errors>(
+          arguments, std::make_index_sequence<std::tuple_size_v<Arguments> - 1>{});
+    });
+  }
+
+  std::optional<future> accept(bool block,
+                               const std::function<std::unique_ptr<detail::job_body>()>& make_body);
+
+  std::shared_ptr<detail::queue_core> core_;
+};
+
+}  // namespace headrace

@@ -1,0 +1,72 @@
+#include <headrace/batcher.hpp>
+
+#include "base/api_call.hpp"
+#include "flow/batcher_core.hpp"
+#include "transfer/engine_core.hpp"
+
+namespace headrace::detail {
+namespace {
+
+batcher_core& live(const std::shared_ptr<batcher_core>& core, bool will_wait) {
+  if (!core) fail(errc::invalid_state, "the batcher was moved from");
+  if (will_wait && this_threads_service() == core.get()) {
+    fail(errc::invalid_state,
+         "a batcher's callback cannot wait for the batcher; to add an item, use try_push");
+  }
+  return *core;
+}
+
+/// While the batcher is still whole, since callbacks may push more.
+void finish_items(const std::shared_ptr<batcher_core>& core) noexcept {
+  if (core && !forked() && this_threads_service() != core.get()) core->finish_items();
+}
+
+}  // namespace
+
+erased_batcher::erased_batcher(item_handlers handlers, const batcher_options& options) {
+  api_call("batcher", 0, [&] {
+    check_host_threads(options.host_threads);
+    if (options.deadline.count() < 0 || options.deadline > std::chrono::hours(1)) {
+      fail(errc::invalid_argument, "deadline is ", options.deadline.count(),
+           " us; use 0 to an hour");
+    }
+    const int gpu = resolve_gpu(options.device);
+    const engine_settings& settings = default_engine(gpu).settings();
+    const batcher_plan plan = plan_batcher({.keys = options.keys,
+                                            .item_bytes = handlers.item_bytes,
+                                            .batch_items = options.batch_items,
+                                            .pinned_limit_bytes = flow_pinned_limit(settings)});
+    const context where = the_driver().primary_context(gpu);
+    const context_scope scope(where);
+    core_ = make_service<batcher_core>(std::move(handlers), options, plan, settings, where);
+  });
+}
+
+erased_batcher::erased_batcher(erased_batcher&&) noexcept = default;
+
+erased_batcher& erased_batcher::operator=(erased_batcher&& other) noexcept {
+  finish_items(core_);
+  core_ = std::move(other.core_);
+  return *this;
+}
+
+erased_batcher::~erased_batcher() {
+  finish_items(core_);
+}
+
+std::size_t erased_batcher::push(item_key key, const void* items, std::size_t count, bool block) {
+  return api_call(block ? "push" : "try_push", 0, [&] {
+    return live(core_, block).push(key, static_cast<const std::byte*>(items), count, block);
+  });
+}
+
+void erased_batcher::wait() {
+  const std::exception_ptr failure = api_call("wait", 0, [this] {
+    batcher_core& core = live(core_, true);
+    core.finish_items();
+    return core.take_failure();
+  });
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace headrace::detail

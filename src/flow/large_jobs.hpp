@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <memory>
+
+#include "flow/job.hpp"
+#include "flow/service.hpp"
+#include "transfer/engine_core.hpp"
+
+namespace headrace::detail {
+
+/// The jobs that fit no bundle. The engine moves them a slice at a time, and only two slices are
+/// ever queued, so a small job finds little ahead of it, on the submit thread or in the copy
+/// engine.
+class large_jobs {
+ public:
+  /// Needs the context entered.
+  large_jobs(const gpu_access& gpu, engine_core& engine, mailbox& finished);
+
+  void add(job& added) noexcept;
+  /// Takes a short step for each job that is under way. Returns whether any moved.
+  bool advance() noexcept;
+  [[nodiscard]] bool busy() const noexcept { return unfinished_ != 0; }
+  /// Lets the driver's pool give back what the jobs have used. Only while none is under way.
+  void trim() noexcept;
+
+ private:
+  enum class phase { before_launch, computing, after_launch };
+
+  struct runner {
+    explicit runner(const context& where) : line(where) {}
+
+    track line;
+    job* work = nullptr;
+    phase now = phase::before_launch;
+    void* memory = nullptr;
+    std::deque<piece> to_copy{};
+    std::deque<std::unique_ptr<flight>> slices{};
+  };
+
+  job_list* next_list() noexcept;
+  bool begin(runner& free) noexcept;
+  void allocate(runner& on);
+  bool step(runner& on);
+  bool step_copies(runner& on);
+  void end(runner& on) noexcept;
+
+  const gpu_access& gpu_;
+  engine_core& engine_;
+  mailbox& finished_;
+  std::deque<runner> runners_;
+  job_list waiting_;
+  job_list waiting_huge_;
+  std::size_t unfinished_ = 0;
+  bool short_of_memory_ = false;  // Until a job ends.
+  bool pool_used_ = false;
+};
+
+}  // namespace headrace::detail

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <span>
+
+#include "flow/job.hpp"
+#include "flow/service.hpp"
+
+namespace headrace::detail {
+
+/// Runs the launch callbacks of one stream's jobs, and if it may, merges their launches into
+/// graphs. Capturing a launch and updating a graph with it takes a fifth of the time of making it.
+class launcher {
+ public:
+  /// Enough that a bundle's own calls cost little beside its launches. More only make each job
+  /// wait.
+  static constexpr std::size_t most_jobs = 64;
+
+  launcher(const gpu_access& gpu, bool capture) noexcept : gpu_(gpu), capture_(capture) {}
+
+  /// Notes each callback's failure in its job, and throws the driver's. Needs the context entered.
+  void launch(std::span<job* const> jobs, stream_handle stream) {
+    // A graph can be updated only by one of the same shape, so there are few sizes, each with its
+    // own.
+    std::size_t size = most_jobs;
+    for (owned_handle& graph : graphs_) {
+      if (capture_ && jobs.size() >= size) {
+        if (!launch_merged(jobs.first(size), graph, stream)) launch_each(jobs.first(size), stream);
+        jobs = jobs.subspan(size);
+      }
+      size /= 2;
+    }
+    launch_each(jobs, stream);
+  }
+
+ private:
+  void launch_each(std::span<job* const> jobs, stream_handle stream) const noexcept {
+    for (job* each : jobs) {
+      each->failure = gpu_.named_failure_of([&] { each->body->launch(stream); });
+    }
+  }
+
+  /// False if nothing was queued. One job may have spoilt the capture for all, or have failed only
+  /// because of it, so no failure here counts.
+  bool launch_merged(std::span<job* const> jobs, owned_handle& graph, stream_handle stream) {
+    driver& device = the_driver();
+    device.begin_capture(stream);
+    if (failure_of([&] {
+          for (job* each : jobs) each->body->launch(stream);
+        })) {
+      device.discard_capture(stream);
+      return false;
+    }
+    void* const updated = device.end_capture(stream, graph.get());
+    if (updated == nullptr) return false;
+    if (updated != graph.get()) {
+      graph = {updated, {.owner = gpu_.where(), .release = &driver::destroy_graph}};
+    }
+    device.launch_graph(updated, stream);
+    return true;
+  }
+
+  const gpu_access& gpu_;
+  bool capture_;
+  std::array<owned_handle, 5> graphs_;
+};
+
+}  // namespace headrace::detail

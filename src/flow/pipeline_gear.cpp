@@ -1,0 +1,54 @@
+#include "flow/pipeline_gear.hpp"
+
+#include <utility>
+
+#include "base/fail.hpp"
+
+namespace headrace::detail {
+
+pipeline_gear::pipeline_gear(const context& where)
+    : where_(where),
+      serves_in_issue_order_(the_driver().describe_gpu(where.gpu).serves_in_issue_order),
+      origin_(make_event(where, event_kind::timed)) {
+  for (owned_handle& stream : streams_) stream = make_stream(where);
+}
+
+bool pipeline_gear::reserve(const pipeline_plan& plan, const placement& place) {
+  while (events_.size() <= plan.slots) {
+    std::array<stage_events, gpu_stages> made;
+    for (stage_events& pair : made) {
+      pair = {.start = make_event(where_, event_kind::timed),
+              .end = make_event(where_, event_kind::timed)};
+    }
+    events_.push_back(std::move(made));
+  }
+
+  if (const std::size_t bytes = plan.slots * plan.gpu_slot_bytes; bytes > gpu_bytes_) {
+    gpu_memory_.reset();
+    gpu_bytes_ = 0;
+    try {
+      gpu_memory_ = make_device_memory(bytes, where_);
+    } catch (const error& cause) {
+      if (cause.code() != errc::out_of_memory) throw;
+      fail(errc::out_of_memory, "the GPU has no room for ", plan.slots, " chunks of ",
+           plan.gpu_slot_bytes, " bytes; use a smaller chunk_bytes or chunks_in_flight");
+    }
+    gpu_bytes_ = bytes;
+  }
+
+  const std::size_t bytes = plan.slots * plan.host_slot_bytes;
+  if (bytes == 0 || (host_ && host_->bytes() >= bytes && (host_->pinned() || !plan.pinned))) {
+    return true;
+  }
+  if (host_.emplace(bytes, plan.pinned, where_, place).pinned() == plan.pinned) return true;
+  may_pin_ = false;
+  return false;
+}
+
+worker_pool& pipeline_gear::host_workers(int count, const placement& place) {
+  if (host_workers_ && count <= host_worker_count_) return *host_workers_;
+  host_worker_count_ = count;
+  return host_workers_.emplace(count, place.cpus, 1);
+}
+
+}  // namespace headrace::detail

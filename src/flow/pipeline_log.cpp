@@ -1,0 +1,36 @@
+#include "flow/pipeline_log.hpp"
+
+#include <algorithm>
+
+#include "plan/pipeline_plan.hpp"
+
+namespace headrace::detail {
+
+void pipeline_log::add(const stage_span& span) {
+  report_.busy_seconds[static_cast<std::size_t>(span.which)] += span.seconds;
+  if (keeps_timeline()) report_.timeline.push_back(span);
+}
+
+void pipeline_log::add(stage which, std::size_t chunk, work_board::interval ran) {
+  if (ran.start == ran.end) return;
+  const double start = seconds_at(ran.start);
+  add({.which = which,
+       .chunk = chunk,
+       .start_seconds = start,
+       .seconds = seconds_at(ran.end) - start});
+
+  auto& recent = recent_[static_cast<std::size_t>(which)];
+  work_board::interval merged = ran;
+  std::erase_if(recent, [&](const work_board::interval& old) {
+    const std::chrono::duration<double> shared =
+        std::min(old.end, ran.end) - std::max(old.start, ran.start);
+    if (shared.count() <= 0) return false;
+    report_.busy_seconds[static_cast<std::size_t>(which)] -= shared.count();
+    merged = {.start = std::min(old.start, merged.start), .end = std::max(old.end, merged.end)};
+    return true;
+  });
+  if (recent.size() == std::size_t{2} * most_chunks_in_flight) recent.erase(recent.begin());
+  recent.push_back(merged);
+}
+
+}  // namespace headrace::detail

@@ -1,0 +1,114 @@
+#include <headrace/pipeline_report.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <iomanip>
+#include <numeric>
+#include <ostream>
+#include <sstream>
+
+#include "base/fail.hpp"
+
+namespace headrace {
+namespace {
+
+std::ostringstream plain_numbers(int decimals) {
+  std::ostringstream text;
+  text.imbue(std::locale::classic());
+  text << std::fixed << std::setprecision(decimals);
+  return text;
+}
+
+/// Spans on one track must not overlap, so a stage gets as many tracks as it needs.
+class trace_writer {
+ public:
+  explicit trace_writer(std::ostream& to) : to_(to) {
+    to_ << R"({"displayTimeUnit":"ms","traceEvents":[)" << '\n'
+        << R"({"ph":"M","pid":1,"name":"process_name","args":{"name":"headrace pipeline"}})";
+  }
+
+  /// In the order of their starts.
+  void add(const stage_span& span) {
+    constexpr double clock_error = 2;
+    double start = std::round(span.start_seconds * 1e9) / 1e3;
+    const double end = std::round((span.start_seconds + span.seconds) * 1e9) / 1e3;
+    const auto nth_stage = static_cast<std::size_t>(span.which);
+    std::vector<double>& ends = track_ends_.at(nth_stage);
+    const auto nth = static_cast<std::size_t>(
+        std::ranges::find_if(ends, [&](double last) { return last <= start + clock_error; }) -
+        ends.begin());
+    const std::size_t track = (1000 * (nth_stage + 1)) + nth;
+
+    text_.str("");
+    if (nth == ends.size()) {
+      ends.push_back(start);
+      text_ << ",\n"
+            << R"({"ph":"M","pid":1,"tid":)" << track << R"(,"name":"thread_name","args":{"name":")"
+            << name_of(span.which) << R"("}})";
+    }
+    start = std::max(start, ends[nth]);
+    ends[nth] = std::max(start, end);
+    text_ << ",\n"
+          << R"({"ph":"X","pid":1,"tid":)" << track << R"(,"name":")" << name_of(span.which)
+          << R"(","ts":)" << start << R"(,"dur":)" << ends[nth] - start << R"(,"args":{"chunk":)"
+          << span.chunk << "}}";
+    to_ << text_.view();
+  }
+
+ private:
+  std::ostream& to_;
+  std::ostringstream text_ = plain_numbers(3);
+  std::array<std::vector<double>, pipeline_report::stages> track_ends_;  // In microseconds.
+};
+
+}  // namespace
+
+std::string_view name_of(stage which) noexcept {
+  constexpr std::array<std::string_view, pipeline_report::stages> names{
+      "source", "staging", "upload", "compute", "download", "host_stage", "sink"};
+  const auto nth = static_cast<std::size_t>(which);
+  return nth < names.size() ? names[nth] : "";
+}
+
+stage pipeline_report::bottleneck() const noexcept {
+  return static_cast<stage>(std::ranges::max_element(busy_seconds) - busy_seconds.begin());
+}
+
+double pipeline_report::overlap() const noexcept {
+  const double in_a_row = std::accumulate(busy_seconds.begin(), busy_seconds.end(), 0.0);
+  const double to_hide = in_a_row - std::ranges::max(busy_seconds);
+  return to_hide > 0 ? std::clamp((in_a_row - seconds) / to_hide, 0.0, 1.0) : 0;
+}
+
+void pipeline_report::write_trace(std::ostream& to) const {
+  if (timeline.empty() && chunks != 0) {
+    detail::fail(errc::invalid_state,
+                 "write_trace: there is no timeline; run with {.timeline = true}");
+  }
+  std::vector<stage_span> spans = timeline;
+  std::ranges::stable_sort(spans, {}, &stage_span::start_seconds);
+  trace_writer writer(to);
+  for (const stage_span& span : spans) writer.add(span);
+  if (!(to << "\n]}\n").flush()) {
+    detail::fail(errc::invalid_argument, "write_trace: the stream cannot be written to");
+  }
+}
+
+std::ostream& operator<<(std::ostream& to, const pipeline_report& report) {
+  std::ostringstream text = plain_numbers(2);
+  text << report.rows << " rows in " << report.chunks << " chunks, " << report.seconds * 1e3
+       << " ms";
+  text << " after " << report.setup_seconds * 1e3 << " ms of setup";
+  if (report.cancelled) text << ", cancelled";
+  if (report.chunks == 0) return to << text.view();
+  const char* before = "; busy: ";
+  for (std::size_t nth = 0; nth < pipeline_report::stages; ++nth) {
+    if (report.busy_seconds[nth] == 0) continue;
+    text << before << name_of(static_cast<stage>(nth)) << ' ' << report.busy_seconds[nth] * 1e3;
+    before = ", ";
+  }
+  text << "; overlap " << report.overlap() << "; bottleneck: " << name_of(report.bottleneck());
+  return to << text.view();
+}
+
+}  // namespace headrace

@@ -1,0 +1,104 @@
+#include <headrace/queue.hpp>
+
+#include "base/api_call.hpp"
+#include "flow/queue_core.hpp"
+
+namespace headrace {
+namespace {
+
+using namespace detail;
+
+constexpr std::size_t largest_capacity = 1U << 24U;
+
+queue_core& live(const std::shared_ptr<queue_core>& core) {
+  if (!core) fail(errc::invalid_state, "the queue was moved from");
+  return *core;
+}
+
+/// While the queue is still whole, since callbacks may submit more.
+void finish_jobs(const std::shared_ptr<queue_core>& core) noexcept {
+  if (core && !forked() && this_threads_service() != core.get()) core->places().await_empty();
+}
+
+template <class MakeBody>
+std::optional<future> submit_job(const std::shared_ptr<queue_core>& owner, bool block,
+                                 const piece& copy, const MakeBody& make_body) {
+  return api_call(block ? "submit" : "try_submit", copy.bytes, [&]() -> std::optional<future> {
+    queue_core& core = live(owner);
+    if (block && this_threads_service() == &core) {
+      core.places().enter_anyway();
+    } else if (core.places().enter(1, block) == 0) {
+      return {};
+    }
+    try {
+      auto* const made = new job(&core, make_body(), copy);
+      core.accept(*made);
+      return future(made);
+    } catch (...) {
+      core.places().make_room(1);
+      core.places().leave(1);
+      throw;
+    }
+  });
+}
+
+std::optional<future> submit_copy(const std::shared_ptr<queue_core>& owner, bool block,
+                                  const piece& copy) {
+  if (copy.bytes == 0) return future();
+  return submit_job(owner, block, copy, [] { return nullptr; });
+}
+
+}  // namespace
+
+queue::queue(const queue_options& options) {
+  api_call("queue", 0, [&] {
+    if (options.capacity < 1 || options.capacity > largest_capacity) {
+      fail(errc::invalid_argument, "capacity is ", options.capacity, "; use 1 to ",
+           largest_capacity);
+    }
+    const context where = the_driver().primary_context(resolve_gpu(options.device));
+    const context_scope scope(where);
+    engine_core& engine = default_engine(where.gpu);
+    engine.warm_up();
+    core_ = make_service<queue_core>(engine, where, options);
+  });
+}
+
+queue::queue(queue&&) noexcept = default;
+
+queue& queue::operator=(queue&& other) noexcept {
+  finish_jobs(core_);
+  core_ = std::move(other.core_);
+  return *this;
+}
+
+queue::~queue() {
+  finish_jobs(core_);
+}
+
+std::optional<future> queue::accept(bool block,
+                                    const std::function<std::unique_ptr<job_body>()>& make_body) {
+  return submit_job(core_, block, {}, make_body);
+}
+
+future queue::submit(const piece& copy) {
+  return submit_copy(core_, true, copy).value_or(future());
+}
+
+std::optional<future> queue::try_submit(const piece& copy) {
+  return submit_copy(core_, false, copy);
+}
+
+void queue::wait() {
+  const std::exception_ptr failure = api_call("wait", 0, [this] {
+    queue_core& core = live(core_);
+    if (this_threads_service() == &core) {
+      fail(errc::invalid_state, "a queue's callback cannot wait for the queue");
+    }
+    core.places().await_empty();
+    return core.take_callback_failure();
+  });
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace headrace

@@ -1,0 +1,219 @@
+#include "flow/queue_core.hpp"
+
+#include <algorithm>
+#include <string>
+
+namespace headrace::detail {
+namespace {
+
+/// A few threads copy small jobs as fast as one can launch them. More would only spin.
+int helpers_for(const engine_settings& settings) {
+  return std::min(settings.threads - 1, 3);
+}
+
+job::kind kind_of_copy(const memory_facts& dst, const memory_facts& src) {
+  if (on_gpu(dst) == on_gpu(src)) return job::kind::other_copy;
+  return on_gpu(dst) ? job::kind::upload : job::kind::download;
+}
+
+}  // namespace
+
+queue_core::queue_core(engine_core& engine, const context& where, const queue_options& options)
+    : places_(options.capacity),
+      gpu_("queue", where),
+      host_memory_(bundle_count * bundle::bytes,
+                   bundle_count * bundle::bytes <= flow_pinned_limit(engine.settings()), where,
+                   engine.settings().place),
+      gpu_memory_(make_device_memory(bundle_count * bundle::bytes, where)),
+      large_(gpu_, engine, finished_),
+      workers_(engine.admit_guest()),
+      board_(
+          bundle_count,
+          [this](std::size_t nth, std::size_t part) { bundles_[nth].copy_part(part); },
+          workers_.get(), helpers_for(engine.settings())) {
+  const means with = engine.kernel_means(where);
+  for (std::size_t offset = 0; offset < host_memory_.bytes(); offset += bundle::bytes) {
+    auto* const seen = static_cast<std::byte*>(host_memory_.on_device());
+    bundles_.emplace_back(
+        gpu_,
+        bundle::memory{.on_host = host_memory_.data() + offset,
+                       .seen_by_kernels = seen != nullptr ? seen + offset : nullptr,
+                       .on_gpu = static_cast<std::byte*>(gpu_memory_.get()) + offset},
+        with, options.capture_launches);
+  }
+  try {
+    const placement& place = engine.settings().place;
+    completion_thread_ = start_service_thread(this, place, [this] { run_completion_thread(); });
+    submit_thread_ = start_service_thread(this, place, [this] { run_submit_thread(); });
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+queue_core::~queue_core() {
+  places_.await_empty();
+  stop();
+}
+
+void queue_core::stop() noexcept {
+  stopping_ = true;
+  inbox_.bell.ring();
+  finished_.bell.ring();
+}
+
+void queue_core::run_completion_thread() noexcept {
+  while (!stopping_) {
+    finished_.bell.await([this] { return !finished_.empty() || stopping_; },
+                         worker_pool::spin_time);
+    for (job_list jobs = finished_.take(); !jobs.empty();) {
+      places_.make_room(1);
+      callback_failure_.note(jobs.pop_front().finish());
+      places_.leave(1);
+    }
+  }
+}
+
+void queue_core::run_submit_thread() noexcept {
+  const auto has_news = [this] { return !inbox_.empty() || stopping_; };
+  for (backoff idle; !stopping_;) {
+    bool moved = take_in();
+    moved = advance_bundles() || moved;
+    moved = large_.advance() || moved;
+    if (moved || board_.help()) {
+      idle.reset();
+      continue;
+    }
+    const bool busy = count(phase::free) != bundle_count || large_.busy();
+    const auto nap = idle.pause(busy ? backoff::watchful_spin : worker_pool::spin_time);
+    if (!nap) continue;
+    if (busy) {
+      inbox_.bell.sleep_unless(has_news, nap);
+      continue;
+    }
+    board_.rest();
+    large_.trim();
+    host_ranges_ = {};
+    inbox_.bell.sleep_unless(has_news);
+    finished_.bell.ring();  // So that it is awake by the time the job is done.
+  }
+}
+
+bool queue_core::take_in() noexcept {
+  job_list added = inbox_.take();
+  if (added.empty()) return false;
+  bool refused = false;
+  const auto pass_on = [&](job& next) {
+    if (next.failure) {
+      finished_.put(next);
+      refused = true;
+    } else if (next.bytes > bundle::most_job_bytes) {
+      large_.add(next);
+    } else {
+      waiting_.push_back(next);
+    }
+  };
+  const std::exception_ptr failure = gpu_.attempt([&] {
+    while (!added.empty()) {
+      job& next = added.pop_front();
+      next.failure = gpu_.named_failure_of([&] { check(next); });
+      pass_on(next);
+    }
+  });
+  while (!added.empty()) {
+    added.front().failure = failure;
+    pass_on(added.pop_front());
+  }
+  if (refused) finished_.bell.ring();
+  return true;
+}
+
+void queue_core::check(job& added) {
+  if (added.body) {
+    std::size_t nth = 0;
+    for (const job_array& array : added.body->arrays()) {
+      check_host_array(nth++, array);
+      added.bytes += round_up(array.bytes, array_alignment);
+      if (added.bytes > std::size_t{PTRDIFF_MAX}) {
+        fail(errc::invalid_argument, "the job is larger than any memory");
+      }
+    }
+    return;
+  }
+  const auto [dst, src, bytes] = added.copy;
+  const checked_sides sides = check_sides(dst, src, bytes);
+  choose_gpu(sides.dst, sides.src, gpu_.where().gpu);
+  added.what = kind_of_copy(sides.dst, sides.src);
+  added.kernels_reach = added.what != job::kind::other_copy &&
+                        the_driver().kernels_reach(added.what == job::kind::upload ? dst : src);
+  added.bytes = round_up(bytes, array_alignment);
+}
+
+/// Asking the driver would cost a tenth of a job. An answer that has gone stale can only let
+/// through what was a mistake already.
+void queue_core::check_host_array(std::size_t nth, const job_array& array) {
+  if (array.bytes == 0) return;
+  check_range("an operand", array.host, array.bytes);
+  const std::size_t address = addresses(array.host, 0).offset;
+  extent& known = host_ranges_[address / huge_page_bytes % host_ranges_.size()];
+  if (known.contains(address)) return;
+  const memory_facts facts = check_side("an operand", array.host, array.bytes);
+  if (facts.kind == memory_kind::device) {
+    fail(errc::invalid_argument, "operand ", nth,
+         " is GPU memory; let the launch callback capture it instead");
+  }
+  known = facts.kind == memory_kind::pageable ? facts.host_only : facts.allocation;
+}
+
+std::size_t queue_core::count(phase wanted) const noexcept {
+  return static_cast<std::size_t>(std::ranges::count(phases_, wanted));
+}
+
+/// Sending takes longest, so everything else is set going before it. Jobs wait only while this
+/// thread has two bundles to send already, and that is when they merge.
+bool queue_core::advance_bundles() noexcept {
+  bool moved = false;
+  for (std::size_t nth = 0; nth < bundle_count; ++nth) {
+    while (advance_bundle(nth)) moved = true;
+  }
+  const auto filled = [this](std::size_t nth) {
+    return phases_[nth] == phase::filling && board_.done(nth);
+  };
+  for (std::size_t tried = 0; tried < bundle_count; ++tried) {
+    last_sent_ = (last_sent_ + 1) % bundle_count;
+    if (!filled(last_sent_)) continue;
+    bundles_[last_sent_].send();
+    phases_[last_sent_] = phase::sent;
+    return true;
+  }
+  return moved;
+}
+
+bool queue_core::advance_bundle(std::size_t nth) noexcept {
+  bundle& each = bundles_[nth];
+  phase& now = phases_[nth];
+  if (now == phase::free && !waiting_.empty() && count(phase::filling) < 2) {
+    start_copying(nth, each.pack(waiting_));
+    now = phase::filling;
+  } else if (now == phase::sent && each.returned()) {
+    start_copying(nth, each.unpack());
+    now = phase::emptying;
+  } else if (now == phase::emptying && board_.done(nth)) {
+    each.hand_over(finished_);
+    now = phase::free;
+  } else {
+    return false;
+  }
+  return true;
+}
+
+void queue_core::start_copying(std::size_t nth, std::size_t parts) noexcept {
+  if (parts == 1) {
+    bundles_[nth].copy_part(0);  // Sooner than another thread would hear of it.
+    return;
+  }
+  board_.start(nth, parts);
+  board_.summon();
+}
+
+}  // namespace headrace::detail

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <deque>
+#include <optional>
+#include <thread>
+
+#include "flow/admission.hpp"
+#include "flow/bundle.hpp"
+#include "flow/flow_memory.hpp"
+#include "flow/large_jobs.hpp"
+#include "host/work_board.hpp"
+
+namespace headrace::detail {
+
+/// A queue's two threads. The submit thread makes every driver call, and leaves what it can to
+/// others: the engine's workers copy on the host, and the completion thread wakes waiters and runs
+/// their code.
+class queue_core {
+ public:
+  /// Needs `where` entered.
+  queue_core(engine_core& engine, const context& where, const queue_options& options);
+  queue_core(const queue_core&) = delete;
+  queue_core& operator=(const queue_core&) = delete;
+  ~queue_core();
+
+  // For any thread.
+  [[nodiscard]] admission& places() noexcept { return places_; }
+  /// The job must have entered.
+  void accept(job& accepted) noexcept {
+    inbox_.put(accepted);
+    inbox_.bell.ring();
+  }
+  [[nodiscard]] std::exception_ptr take_callback_failure() noexcept {
+    return callback_failure_.take();
+  }
+
+ private:
+  static constexpr std::size_t bundle_count = 8;
+  enum class phase { free, filling, sent, emptying };
+
+  void stop() noexcept;
+  void run_submit_thread() noexcept;
+  void run_completion_thread() noexcept;
+
+  bool take_in() noexcept;
+  void check(job& added);
+  void check_host_array(std::size_t nth, const job_array& array);
+  bool advance_bundles() noexcept;
+  bool advance_bundle(std::size_t nth) noexcept;
+  void start_copying(std::size_t nth, std::size_t parts) noexcept;
+  [[nodiscard]] std::size_t count(phase wanted) const noexcept;
+
+  admission places_;
+  mailbox inbox_;
+  mailbox finished_;
+  first_failure callback_failure_;
+  std::atomic<bool> stopping_{false};
+
+  // The submit thread's own.
+  gpu_access gpu_;
+  flow_memory host_memory_;
+  owned_handle gpu_memory_;
+  std::deque<bundle> bundles_;
+  std::array<phase, bundle_count> phases_{};
+  std::size_t last_sent_ = 0;
+  job_list waiting_;
+  large_jobs large_;
+  std::array<extent, 256> host_ranges_{};  // Known not to be GPU memory, by address.
+  lane_pool::guest_pass workers_;
+  work_board board_;
+
+  std::jthread completion_thread_;
+  std::jthread submit_thread_;
+};
+
+}  // namespace headrace::detail

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+#include "host/worker_pool.hpp"
+
+namespace headrace::detail {
+
+/// Parallel loops that one thread starts and polls, and does not have to wait for. Each has a
+/// place, which takes another once it is done. Workers serve the oldest first. Only that one thread
+/// may call the functions, and all places must be done before the board is destroyed.
+class work_board {
+ public:
+  using clock = std::chrono::steady_clock;
+  /// Runs one part of the loop at a place. It must not throw.
+  using body = std::function<void(std::size_t place, std::size_t part)>;
+
+  struct interval {
+    clock::time_point start{};
+    clock::time_point end{};
+  };
+
+  /// Without a pool, only `help` makes progress.
+  work_board(std::size_t places, body run, worker_pool* pool, int workers);
+  work_board(const work_board&) = delete;
+  work_board& operator=(const work_board&) = delete;
+  ~work_board() { rest(); }
+
+  enum class priority { normal, last };
+  /// Follow it with `summon`, unless the loop is too short to wake anyone for.
+  void start(std::size_t place, std::size_t parts, priority rank = priority::normal) noexcept;
+  [[nodiscard]] bool done(std::size_t place) const noexcept;
+  /// When the latest loop at a place ran. It must be done.
+  [[nodiscard]] interval ran(std::size_t place) const noexcept;
+
+  /// Runs one part on this thread, if any is waiting.
+  bool help() noexcept;
+  /// Wakes the workers, if any part is waiting.
+  void summon() noexcept;
+  /// Lets all the workers sleep until the next `start`.
+  void rest() noexcept;
+  [[nodiscard]] bool has_workers() const noexcept { return workers_ != 0; }
+
+ private:
+  class loops;
+
+  std::shared_ptr<loops> loops_;
+  worker_pool* pool_;
+  int workers_;
+  bool posted_ = false;
+};
+
+}  // namespace headrace::detail

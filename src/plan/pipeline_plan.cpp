@@ -1,0 +1,100 @@
+#include "plan/pipeline_plan.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/fail.hpp"
+
+namespace headrace::detail {
+namespace {
+
+constexpr std::size_t column_alignment = 256;  // As of cudaMalloc.
+constexpr std::size_t largest_slot_bytes = std::size_t{1} << 48U;
+
+bool wants_host_slot(const column_facts& column) {
+  return column.kind == column_kind::pageable || column.kind == column_kind::streamed;
+}
+
+/// One for each stage that a chunk passes, and one for the host to notice that a slot is free.
+std::size_t choose_depth(const pipeline_facts& facts, issue_order order, bool staged) {
+  if (facts.chunks_in_flight) return static_cast<std::size_t>(*facts.chunks_in_flight);
+  return 4U + (staged || facts.host_stage ? 2U : 0U) +
+         (order == issue_order::late_downloads ? 1U : 0U);
+}
+
+/// Each chunk costs a gap on the link, and nothing overlaps the first upload or the last download.
+/// The sum of the two is least at the geometric mean of the whole and of what a gap could have
+/// moved.
+std::size_t best_chunk_bytes(std::optional<std::size_t> rows, std::size_t row_bytes) {
+  constexpr double gap_bytes = 384 * KiB;
+  constexpr double most_bytes = 32 * MiB;
+  if (!rows) return 8 * MiB;
+  const double whole = static_cast<double>(*rows) * static_cast<double>(row_bytes);
+  return static_cast<std::size_t>(
+      std::clamp(std::sqrt(whole * gap_bytes), 2 * gap_bytes, most_bytes));
+}
+
+std::size_t choose_rows(const pipeline_facts& facts, std::size_t row_bytes,
+                        std::size_t staged_row_bytes, std::size_t depth) {
+  if (facts.chunk_bytes) return *facts.chunk_bytes / row_bytes;
+  std::size_t rows = best_chunk_bytes(facts.rows, row_bytes) / row_bytes;
+  const std::size_t padding = facts.columns.size() * column_alignment;
+  if (const std::size_t room = facts.pinned_limit_bytes / depth;
+      staged_row_bytes != 0 && room > padding) {
+    rows = std::min(rows, (room - padding) / staged_row_bytes);
+  }
+  // Round numbers keep the chunks' addresses aligned, and the blocks of a kernel full.
+  const std::size_t unit = std::clamp<std::size_t>(std::bit_floor(rows / 16), 1, 4096);
+  return rows / unit * unit;
+}
+
+void lay_out(pipeline_plan& plan, std::span<const column_facts> columns) {
+  plan.columns.clear();
+  plan.gpu_slot_bytes = plan.host_slot_bytes = 0;
+  for (const column_facts& column : columns) {
+    const std::size_t bytes = round_up(plan.chunk_rows * column.row_bytes, column_alignment);
+    const bool in_slot =
+        plan.pinned ? wants_host_slot(column) : column.kind == column_kind::streamed;
+    plan.columns.push_back(
+        {.gpu_offset = plan.gpu_slot_bytes,
+         .host_offset = in_slot ? std::optional(plan.host_slot_bytes) : std::nullopt,
+         .by_engine = in_slot ? !plan.pinned : column.kind != column_kind::pinned});
+    plan.gpu_slot_bytes += bytes;
+    if (in_slot) plan.host_slot_bytes += bytes;
+  }
+}
+
+}  // namespace
+
+pipeline_plan plan_pipeline(const pipeline_facts& facts) {
+  std::size_t row_bytes = 0;
+  std::size_t staged_row_bytes = 0;
+  for (const column_facts& column : facts.columns) {
+    row_bytes = std::min(row_bytes + column.row_bytes, largest_slot_bytes + 1);
+    if (wants_host_slot(column)) staged_row_bytes += column.row_bytes;
+  }
+  pipeline_plan plan{.order = facts.order.value_or(facts.serves_in_issue_order
+                                                       ? issue_order::late_downloads
+                                                       : issue_order::by_chunk)};
+  plan.slots = choose_depth(facts, plan.order, staged_row_bytes != 0);
+  plan.chunk_rows =
+      std::max<std::size_t>(1, std::min(choose_rows(facts, row_bytes, staged_row_bytes, plan.slots),
+                                        facts.rows.value_or(SIZE_MAX)));
+  if (plan.chunk_rows > largest_slot_bytes / row_bytes) {
+    fail(errc::invalid_argument, "a chunk of ", plan.chunk_rows, " rows of ", row_bytes,
+         " bytes is larger than any memory; use a smaller chunk_bytes, or shorter rows");
+  }
+  // Between chunks this large the gaps do not count, and the GPU's memory does.
+  if (!facts.chunks_in_flight && plan.chunk_rows * row_bytes > 256 * MiB) plan.slots = 3;
+  if (facts.rows) plan.slots = std::min(plan.slots, divide_up(*facts.rows, plan.chunk_rows));
+
+  lay_out(plan, facts.columns);
+  if (plan.slots * plan.host_slot_bytes > facts.pinned_limit_bytes) {
+    plan.pinned = false;
+    lay_out(plan, facts.columns);
+  }
+  return plan;
+}
+
+}  // namespace headrace::detail

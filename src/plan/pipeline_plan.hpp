@@ -1,0 +1,64 @@
+/// How a pipeline cuts its operands into chunks, and where it keeps them.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <headrace/pipeline_report.hpp>
+
+#include "base/units.hpp"
+
+namespace headrace::detail {
+
+inline constexpr int most_chunks_in_flight = 64;
+
+enum class column_kind {
+  pinned,
+  pageable,
+  left_to_driver,  ///< Managed memory, or any on a host that is coherent with the GPU.
+  streamed,        ///< A source or a sink.
+};
+
+/// One operand.
+struct column_facts {
+  column_kind kind = column_kind::pageable;
+  std::size_t row_bytes = 0;
+};
+
+struct pipeline_facts {
+  std::span<const column_facts> columns{};
+  std::optional<std::size_t> rows{};  ///< Empty with a source.
+  bool host_stage = false;
+  bool serves_in_issue_order = false;
+  std::size_t pinned_limit_bytes = 0;
+
+  // The user's choices.
+  std::optional<std::size_t> chunk_bytes{};
+  std::optional<int> chunks_in_flight{};
+  std::optional<issue_order> order{};
+};
+
+/// Each chunk in flight has a *slot*: GPU memory for every column, and host memory for some.
+struct column_plan {
+  std::size_t gpu_offset = 0;
+  std::optional<std::size_t> host_offset{};
+  bool by_engine = false;  ///< What the GPU reads or writes is not pinned.
+};
+
+struct pipeline_plan {
+  std::size_t chunk_rows = 0;
+  std::size_t slots = 0;
+  issue_order order = issue_order::by_chunk;
+  std::vector<column_plan> columns{};
+  std::size_t gpu_slot_bytes = 0;
+  std::size_t host_slot_bytes = 0;
+  bool pinned = true;  ///< The slots' host memory.
+};
+
+/// Slots that would pass the pinned limit are not pinned. Pageable arrays then go through the
+/// engine's lanes, which for chunks that large is as good.
+pipeline_plan plan_pipeline(const pipeline_facts& facts);
+
+}  // namespace headrace::detail

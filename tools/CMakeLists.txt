@@ -14,11 +14,17 @@ add_executable(headrace_cli
   bench/copy_cases.cpp
   bench/file_cases.cpp
   bench/files.cpp
+  bench/flow_kernels.cu
   bench/kernels.cu
   bench/measure.cpp
+  bench/pipeline_cases.cpp
+  bench/queue_cases.cpp
+  bench/regroup_cases.cpp
   bench/report.cpp
   bench/rig.cpp
-  bench/shape_cases.cpp)
+  bench/shape_cases.cpp
+  bench/small_jobs.cpp
+  bench/thread_cases.cpp)
 target_include_directories(headrace_cli PRIVATE .)
 target_compile_definitions(headrace_cli PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(headrace_cli PRIVATE headrace::headrace CUDA::cudart_static Threads::Threads

@@ -65,7 +65,8 @@ device_choice choose_device(const std::optional<std::string>& wanted) {
 
 std::vector<bench_case> all_cases() {
   std::vector<bench_case> cases;
-  for (const auto group : {copy_cases, shape_cases, layout_cases, kernel_cases}) {
+  for (const auto group : {copy_cases, shape_cases, pipeline_cases, thread_cases, regroup_cases,
+                           layout_cases, kernel_cases, queue_cases}) {
     std::ranges::move(group(), std::back_inserter(cases));
   }
   return cases;
@@ -73,7 +74,7 @@ std::vector<bench_case> all_cases() {
 
 std::vector<bench_case> select_cases(options chosen) {
   std::vector<bench_case> cases = all_cases();
-  if (chosen.groups.empty() && chosen.cases.empty()) chosen.groups = {"copy", "shape"};
+  if (chosen.groups.empty() && chosen.cases.empty()) chosen.groups = {"copy", "shape", "flow"};
   std::erase_if(cases, [&](const bench_case& c) {
     return !contains(chosen.groups, c.group) && !contains(chosen.cases, c.name);
   });
@@ -87,6 +88,10 @@ void run_cases(const std::vector<bench_case>& cases, const device_choice& device
   for (std::size_t n = 0; n < cases.size(); ++n) {
     const bench_case& next = cases[n];
     results.show_progress(fmt::format("[{}/{}] {}", n + 1, cases.size(), next.name));
+    if (next.needs_gpu && device.emulated) {
+      results.skip(next.name);
+      continue;
+    }
     // The emulated device only shows that the bytes arrive, so it gets small, ragged sizes.
     const std::size_t bytes = device.emulated ? std::min(next.bytes, (3 * MiB) + 1) : next.bytes;
     results.add(next.name, bytes, next.run(gear, bytes));

@@ -16,12 +16,17 @@ struct bench_case {
   std::string name;
   std::size_t bytes = 0;
   std::function<measurement(rig&, std::size_t bytes)> run;
+  bool needs_gpu = false;
 };
 
 std::vector<bench_case> copy_cases();
 std::vector<bench_case> shape_cases();
 std::vector<bench_case> layout_cases();
 std::vector<bench_case> kernel_cases();
+std::vector<bench_case> pipeline_cases();
+std::vector<bench_case> thread_cases();
+std::vector<bench_case> regroup_cases();
+std::vector<bench_case> queue_cases();
 
 /// Sends a user's file to the GPU and back, a part at a time if it is large.
 void run_file_cases(const open_file& input, const device_choice& device, report& results);

@@ -31,6 +31,7 @@ struct measurement {
   std::map<std::string, double> seconds;  ///< Medians, by contender.
   double cpu_seconds = 0;  ///< Of the whole process, for one run of Headrace's, spinning included.
   bool verified = true;
+  bool is_delay = false;  ///< The times are not those of moving the case's bytes.
 };
 
 /// Runs one more round than it times, to warm up.

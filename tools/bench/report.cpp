@@ -30,13 +30,22 @@ void print_timed(const std::string& name, std::size_t bytes, const measurement& 
   const auto alone = result.seconds.find("alone");
   const bool beside = alone != result.seconds.end();
   const auto speed = [&](double seconds) {
-    return beside ? "-" : fmt::format("{:.1f}", static_cast<double>(bytes) / seconds / 1e9);
+    return beside || result.is_delay
+               ? "-"
+               : fmt::format("{:.1f}", static_cast<double>(bytes) / seconds / 1e9);
   };
   std::string remark = verdict;
   if (beside) {
     remark += fmt::format("; kernels keep {:.1f}% of their speed", 100 * alone->second / ours);
   } else if (result.seconds.contains("idle")) {
     remark += fmt::format("; {} on an idle GPU", column("idle", duration_text));
+  } else if (result.is_delay) {
+    remark += fmt::format("; cuda takes {}", column("cuda", duration_text));
+  }
+  for (const auto& [baseline, words] : {std::pair("hand", "a tuned pipeline on pinned memory"),
+                                        std::pair("slowest", "the slowest stage alone")}) {
+    if (!result.seconds.contains(baseline)) continue;
+    remark += fmt::format("; {:.0f}% of {}", 100 * result.seconds.at(baseline) / ours, words);
   }
   fmt::print(timed_row, name, duration_text(ours), speed(ours), column("cuda", speed),
              column("link", speed),
@@ -79,6 +88,11 @@ void report::add(const std::string& name, std::size_t bytes, const measurement& 
     print_timed(name, bytes, result, verdict);
   }
   std::fflush(stdout);
+}
+
+void report::skip(const std::string& name) const {
+  show_progress("");
+  fmt::print(untimed_row, name, "-", "skipped: needs a GPU");
 }
 
 void report::finish() const {

@@ -17,6 +17,7 @@ class report {
   /// A passing note on a terminal. Elsewhere the rows are the progress.
   void show_progress(const std::string& text) const;
   void add(const std::string& name, std::size_t bytes, const measurement& result);
+  void skip(const std::string& name) const;
   void finish() const;
 
   [[nodiscard]] bool verified() const;

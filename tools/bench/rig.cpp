@@ -37,6 +37,12 @@ std::string explain_missing_gpu(cudaError_t status) {
   return cudaGetErrorString(status);
 }
 
+std::shared_ptr<CUevent_st> make_event() {
+  cudaEvent_t handle = nullptr;
+  check(cudaEventCreateWithFlags(&handle, cudaEventDisableTiming));
+  return {handle, cudaEventDestroy};
+}
+
 std::size_t arena::take(std::size_t bytes) {
   if (next_ + bytes > bytes_) next_ = 0;
   return std::exchange(next_, (next_ + bytes + 63) / 64 * 64);

@@ -28,6 +28,8 @@ struct device_choice {
 
 void check(cudaError_t status);
 std::string explain_missing_gpu(cudaError_t status);
+/// Of the current GPU, without timing.
+std::shared_ptr<CUevent_st> make_event();
 
 /// Host memory that hands out a different part each time, so that no copy finds its data in a
 /// cache.

@@ -1,0 +1,85 @@
+/// The GPU's work in the flow cases. On the emulated device a host function does the same.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include <headrace/headrace.hpp>
+
+namespace bench {
+
+using word = std::uint32_t;
+
+/// `steps` turns of a random number generator. That takes a GPU or a CPU as long as one likes, and
+/// yet the result has a closed form to check it by.
+struct churn {
+  word factor = 1664525;
+  word addend = 1013904223;
+  int steps = 1;
+
+  /// The same result in one step.
+  [[nodiscard]] churn shortened() const {
+    churn whole{.factor = 1, .addend = 0};
+    for (int step = 0; step < steps; ++step) {
+      whole = {.factor = whole.factor * factor, .addend = (whole.addend * factor) + addend};
+    }
+    return whole;
+  }
+  [[nodiscard]] word once(word value) const { return (value * factor) + addend; }
+};
+
+/// out = churn(a) ^ b
+cudaError_t launch_combine(word* out, const word* a, const word* b, std::size_t count, churn work,
+                           cudaStream_t stream);
+
+inline constexpr std::size_t job_words = 1024;
+
+/// out = churn{}(in), for one job.
+cudaError_t launch_job(word* out, const word* in, cudaStream_t stream);
+
+struct alignas(64) job_item {
+  std::array<word, job_words> words;
+  std::size_t number;
+};
+
+/// The same in place, for many.
+cudaError_t launch_jobs(std::span<job_item> items, cudaStream_t stream);
+
+inline constexpr headrace::item_key particle_keys = 8;
+inline constexpr word particle_rounds = 10;
+
+struct alignas(64) particle {
+  word number;
+  word round;
+  word state[14];  // NOLINT(modernize-avoid-c-arrays): kernels index it
+
+#ifdef __CUDACC__
+#define BENCH_BOTH_SIDES __host__ __device__
+#else
+#define BENCH_BOTH_SIDES
+#endif
+  BENCH_BOTH_SIDES void advance(headrace::item_key key) {
+    for (word& each : state) each = (each * (1664525U + (8 * key))) + 1013904223U;
+    ++round;
+  }
+  /// All start under key 0.
+  [[nodiscard]] BENCH_BOTH_SIDES headrace::item_key next_key() const {
+    return round == particle_rounds ? headrace::finished : state[0] >> 29U;
+  }
+#undef BENCH_BOTH_SIDES
+};
+
+cudaError_t launch_particles(std::span<particle> items, headrace::item_key key,
+                             cudaStream_t stream);
+
+/// Returns a function that uploads particles, takes them through all their rounds with a
+/// `regrouper`, and downloads them. It needs a real GPU.
+std::function<void(particle* results, const particle* start)> make_device_rounds(
+    std::size_t count, cudaStream_t stream);
+
+}  // namespace bench

@@ -1,0 +1,189 @@
+// One thread and a queue: what a job waits for, and how copies fare.
+#include <algorithm>
+#include <cstring>
+#include <future>
+
+#include "bench/cases.hpp"
+#include "bench/small_jobs.hpp"
+
+namespace bench {
+namespace {
+
+constexpr std::size_t most_lone_jobs = 4096;
+
+/// Runs one job after the other, and keeps the time of each from its issue to its result.
+class lone_jobs {
+ public:
+  explicit lone_jobs(rig& gear) : queue({.device = gear.device.gpu}), gear_(gear) {
+    if (!gear.device.emulated) plain_.emplace(gear.device.gpu, 1);
+  }
+
+  void prepare(bool plain) {
+    jobs_ = {gear_, plain, most_lone_jobs};
+    seconds.clear();
+  }
+
+  void run_one(bool plain) {
+    const std::size_t nth = seconds.size();
+    seconds.push_back(seconds_of([&] {
+      if (plain && plain_) {
+        plain_->issue(jobs_, nth);
+        plain_->await(nth);
+      } else {
+        jobs_.submit(queue, nth).wait();
+      }
+    }));
+  }
+
+  [[nodiscard]] bool verify() const { return jobs_.verify(seconds.size()); }
+
+  headrace::queue queue;
+  std::vector<double> seconds;
+
+ private:
+  rig& gear_;
+  std::optional<plain_issuer> plain_;
+  job_set jobs_;
+};
+
+measurement one_at_a_time(rig& gear, const schedule& turns) {
+  lone_jobs jobs(gear);
+  const auto enter = [&](const char* name, bool plain) {
+    return contender{.name = name,
+                     .prepare = [&jobs, plain] { jobs.prepare(plain); },
+                     .run = [&jobs, plain](std::size_t /*nth*/) { jobs.run_one(plain); },
+                     .verify = [&] { return jobs.verify(); }};
+  };
+  measurement result = gear.compare({enter("headrace", false), enter("cuda", true)}, turns);
+  result.is_delay = true;
+  return result;
+}
+
+/// The 99th percentile of the jobs that are issued, one at a time, during one large upload.
+measurement beside_upload(rig& gear, std::size_t bytes, bool pinned) {
+  const auto host = pinned ? pinned_by_headrace(bytes, gear.device.gpu) : allocate_pageable(bytes);
+  auto* const source = static_cast<std::byte*>(host.get());
+  in_parallel(bytes, 1, [&](std::size_t offset, std::size_t size) {
+    std::memcpy(source + offset, gear.source.data() + (offset % (gear.arena_bytes - size)), size);
+  });
+  headrace::device_buffer target(bytes, gear.device.gpu);
+  lone_jobs jobs(gear);
+
+  const auto run_beside = [&](bool plain, const auto& upload) {
+    do {
+      jobs.run_one(plain);
+    } while (!upload() && jobs.seconds.size() < most_lone_jobs);
+  };
+  const auto ours = [&](std::size_t /*nth*/) {
+    const headrace::future upload =
+        jobs.queue.submit({.dst = target.data(), .src = source, .bytes = bytes});
+    run_beside(false, [&] { return upload.ready(); });
+    upload.wait();
+  };
+  const auto plain = [&](std::size_t /*nth*/) {
+    std::promise<void> began;
+    auto upload = std::async(std::launch::async, [&] {
+      const cudaError_t chosen = cudaSetDevice(gear.device.gpu);
+      began.set_value();
+      check(chosen);
+      check(cudaMemcpyAsync(target.data(), source, bytes, cudaMemcpyHostToDevice, gear.stream));
+      gear.synchronize(gear.stream);
+    });
+    began.get_future().wait();
+    run_beside(true, [&] {
+      return upload.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    });
+    upload.get();
+  };
+  const auto enter = [&](const char* name, bool is_plain,
+                         const std::function<void(std::size_t)>& run) {
+    return contender{
+        .name = name,
+        .prepare =
+            [&, is_plain] {
+              gear.poison_on_device(target, bytes);
+              jobs.prepare(is_plain);
+            },
+        .run = run,
+        .verify = [&] { return jobs.verify() && gear.device_holds(target.data(), source, bytes); },
+        .own_seconds = [&] { return percentile_99(jobs.seconds); },
+        .most_rounds = is_plain ? 1 : 3};
+  };
+  measurement result =
+      gear.compare({enter("headrace", false, ours), enter("cuda", true, plain)}, {.rounds = 3});
+  result.is_delay = true;
+  return result;
+}
+
+/// Uploads from pageable memory, each of them a job.
+measurement copies(rig& gear, std::size_t bytes, std::size_t piece_bytes) {
+  headrace::queue queue({.device = gear.device.gpu});
+  std::size_t offset = 0;
+  const auto enter = [&](const char* name, arena& from, std::size_t step, const auto& copy,
+                         const auto& finish) {
+    return contender{
+        .name = name,
+        .prepare =
+            [&] {
+              offset = from.take(bytes);
+              gear.poison_on_device(gear.device_sink, bytes);
+            },
+        .run =
+            [&, step, copy, finish](std::size_t /*nth*/) {
+              for (std::size_t at = 0; at < bytes; at += step) {
+                copy(headrace::piece{.dst = static_cast<std::byte*>(gear.device_sink.data()) + at,
+                                     .src = from.data() + offset + at,
+                                     .bytes = std::min(step, bytes - at)});
+              }
+              finish();
+            },
+        .verify = [&] { return gear.device_sink_holds(from.data() + offset, bytes); }};
+  };
+  const auto submit = [&](const headrace::piece& next) {
+    queue.submit(next).then([](const std::exception_ptr&) {});
+  };
+  const auto plain = [&](const headrace::piece& next) {
+    check(cudaMemcpyAsync(next.dst, next.src, next.bytes, cudaMemcpyHostToDevice, gear.stream));
+  };
+  const auto synchronize = [&] { gear.synchronize(gear.stream); };
+  return gear.compare({enter("headrace", gear.source, piece_bytes, submit, [&] { queue.wait(); }),
+                       enter("cuda", gear.source, piece_bytes, plain, synchronize),
+                       enter("link", gear.pinned_source, bytes, plain, synchronize)},
+                      {.rounds = 3});
+}
+
+}  // namespace
+
+std::vector<bench_case> queue_cases() {
+  using namespace std::chrono_literals;
+  const auto lone = [](schedule turns) {
+    return [turns](rig& gear, std::size_t /*bytes*/) { return one_at_a_time(gear, turns); };
+  };
+  const auto beside = [](bool pinned) {
+    return [pinned](rig& gear, std::size_t bytes) { return beside_upload(gear, bytes, pinned); };
+  };
+  const auto in_pieces = [](std::size_t piece_bytes) {
+    return [piece_bytes](rig& gear, std::size_t bytes) { return copies(gear, bytes, piece_bytes); };
+  };
+  return {
+      {.group = "queue",
+       .name = "queue-lone-job",
+       .bytes = 2 * job_bytes,
+       .run = lone({.rounds = 5, .burst = 200})},
+      {.group = "queue",
+       .name = "queue-lone-job-idle",
+       .bytes = 2 * job_bytes,
+       .run = lone({.rounds = 3, .burst = 10, .pause = 5ms})},
+      {.group = "queue", .name = "queue-p99-beside-4GiB", .bytes = 4 * GiB, .run = beside(false)},
+      {.group = "queue",
+       .name = "queue-p99-beside-pinned-4GiB",
+       .bytes = 4 * GiB,
+       .run = beside(true)},
+      {.group = "queue",
+       .name = "queue-up-16384x4KiB",
+       .bytes = 64 * MiB,
+       .run = in_pieces(4 * KiB)},
+      {.group = "queue", .name = "queue-up-1GiB", .bytes = 1 * GiB, .run = in_pieces(1 * GiB)}};
+}
+
+}  // namespace bench

@@ -1,0 +1,198 @@
+// Particles that take ten rounds, each under one of eight keys.
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <deque>
+
+#include "bench/cases.hpp"
+#include "bench/flow_kernels.hpp"
+
+namespace bench {
+namespace {
+
+class particle_set {
+ public:
+  particle_set(rig& gear, std::size_t bytes)
+      : count(bytes / sizeof(particle)),
+        memory_(allocate_pageable((3 * count + 1) * sizeof(particle))) {
+    const std::size_t skew = -reinterpret_cast<std::uintptr_t>(memory_.get()) % alignof(particle);
+    start = reinterpret_cast<particle*>(static_cast<std::byte*>(memory_.get()) + skew);
+    expected_ = start + count;
+    results = expected_ + count;
+    in_parallel(count, sizeof(particle), [&](std::size_t first, std::size_t size) {
+      for (std::size_t at = first; at < first + size; ++at) {
+        std::memcpy(&start[at], gear.source.data() + (at * sizeof(particle)), sizeof(particle));
+        start[at].number = static_cast<word>(at);
+        start[at].round = 0;
+        expected_[at] = start[at];
+        for (headrace::item_key key = 0; key != headrace::finished;
+             key = expected_[at].next_key()) {
+          expected_[at].advance(key);
+        }
+      }
+    });
+  }
+
+  /// `run` leaves every particle in `results`, in any order.
+  contender enter(const char* name, const std::function<void()>& run) {
+    return {.name = name,
+            .prepare =
+                [this] { poison(reinterpret_cast<std::byte*>(results), count * sizeof(particle)); },
+            .run = [run](std::size_t /*nth*/) { run(); },
+            .verify = [this] { return verify(); }};
+  }
+
+  [[nodiscard]] bool verify() const {
+    std::vector<std::atomic<bool>> seen(count);
+    std::atomic<bool> right{true};
+    in_parallel(count, sizeof(particle), [&](std::size_t first, std::size_t size) {
+      for (const particle& each : std::span(results + first, size)) {
+        if (each.number >= count || seen[each.number].exchange(true) ||
+            std::memcmp(&each, &expected_[each.number], sizeof each) != 0) {
+          right = false;
+        }
+      }
+    });
+    return right;
+  }
+
+  std::size_t count;
+  particle* start = nullptr;
+  particle* results = nullptr;
+
+ private:
+  std::shared_ptr<void> memory_;
+  particle* expected_ = nullptr;
+};
+
+/// Pinned blocks of one key each go through four streams. One thread then deals their particles out
+/// to new blocks, in a single pass.
+class plain_rounds {
+ public:
+  plain_rounds(rig& gear, particle_set& particles) : gear_(gear), particles_(particles) {
+    while (streams_.size() < 4) streams_.emplace_back(gear.device.gpu);
+  }
+
+  contender enter() {
+    return {.name = "cuda",
+            .prepare = [this] { load(); },
+            .run = [this](std::size_t /*nth*/) { run(); },
+            .verify = [this] { return verify(); },
+            .most_rounds = 1};
+  }
+
+ private:
+  static constexpr std::size_t block_items = 4 * MiB / sizeof(particle);
+
+  struct block {
+    particle* items = nullptr;
+    std::size_t size = 0;
+    headrace::item_key key = 0;
+  };
+
+  [[nodiscard]] std::size_t half_items() const {
+    return particles_.count + ((particle_keys + 1) * block_items);
+  }
+  [[nodiscard]] particle* half(word round) const {
+    return reinterpret_cast<particle*>(gear_.pinned_sink.data()) + (round % 2 * half_items());
+  }
+
+  void load() {
+    std::copy_n(particles_.start, particles_.count, half(0));
+    blocks_.clear();
+    for (std::size_t at = 0; at < particles_.count; at += block_items) {
+      blocks_.push_back(
+          {.items = half(0) + at, .size = std::min(block_items, particles_.count - at)});
+    }
+  }
+
+  void run() {
+    for (word round = 1; round <= particle_rounds; ++round) {
+      for (std::size_t nth = 0; nth < blocks_.size(); ++nth) {
+        const auto [items, size, key] = blocks_[nth];
+        const headrace::stream& stream = streams_[nth % streams_.size()];
+        particle* const on_gpu =
+            static_cast<particle*>(gear_.device_sink.data()) + (nth * block_items);
+        check(cudaMemcpyAsync(on_gpu, items, size * sizeof(particle), cudaMemcpyHostToDevice,
+                              stream));
+        check(launch_particles({on_gpu, size}, key, stream));
+        check(cudaMemcpyAsync(items, on_gpu, size * sizeof(particle), cudaMemcpyDeviceToHost,
+                              stream));
+      }
+      for (const headrace::stream& stream : streams_) gear_.synchronize(stream);
+      if (round != particle_rounds) regroup(half(round));
+    }
+  }
+
+  void regroup(particle* unused) {
+    std::vector<block> made;
+    std::array<block, particle_keys> open{};
+    for (const block& from : blocks_) {
+      for (const particle& each : std::span(from.items, from.size)) {
+        block& to = open[each.next_key()];
+        if (to.size == 0) {
+          to = {.items = std::exchange(unused, unused + block_items), .key = each.next_key()};
+        }
+        to.items[to.size++] = each;
+        if (to.size == block_items) made.push_back(std::exchange(to, {}));
+      }
+    }
+    std::ranges::copy_if(open, std::back_inserter(made),
+                         [](const block& each) { return each.size != 0; });
+    blocks_ = std::move(made);
+  }
+
+  bool verify() {
+    particle* next = particles_.results;
+    for (const block& each : blocks_) next = std::copy_n(each.items, each.size, next);
+    poison(gear_.pinned_sink.data(), 2 * half_items() * sizeof(particle));
+    return next == particles_.results + particles_.count && particles_.verify();
+  }
+
+  rig& gear_;
+  particle_set& particles_;
+  std::deque<headrace::stream> streams_;
+  std::vector<block> blocks_;
+};
+
+measurement keys_on_host(rig& gear, std::size_t bytes) {
+  particle_set particles(gear, bytes);
+  plain_rounds plain(gear, particles);
+  headrace::batcher<particle> batcher(
+      [](headrace::stream_ref stream, headrace::item_key key, std::span<particle> items) {
+        return launch_particles(items, key, stream);
+      },
+      [results = particles.results](headrace::item_key /*key*/, const particle& item) {
+        const headrace::item_key next = item.next_key();
+        if (next == headrace::finished) results[item.number] = item;
+        return next;
+      },
+      {.keys = particle_keys, .device = gear.device.gpu});
+  const contender ours = particles.enter("headrace", [&] {
+    batcher.push(0, {particles.start, particles.count});
+    batcher.wait();
+  });
+  return gear.compare({ours, plain.enter()}, {.rounds = 3});
+}
+
+measurement keys_on_gpu(rig& gear, std::size_t bytes) {
+  particle_set particles(gear, bytes);
+  plain_rounds plain(gear, particles);
+  const auto rounds = make_device_rounds(particles.count, gear.stream);
+  const contender ours =
+      particles.enter("headrace", [&] { rounds(particles.results, particles.start); });
+  return gear.compare({ours, plain.enter()}, {.rounds = 3});
+}
+
+}  // namespace
+
+std::vector<bench_case> regroup_cases() {
+  return {{.group = "flow", .name = "regroup-host", .bytes = 256 * MiB, .run = keys_on_host},
+          {.group = "flow",
+           .name = "regroup-device",
+           .bytes = 256 * MiB,
+           .run = keys_on_gpu,
+           .needs_gpu = true}};
+}
+
+}  // namespace bench

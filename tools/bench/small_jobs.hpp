@@ -1,0 +1,62 @@
+/// Jobs of 4 KiB up, one launch and 4 KiB down.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "bench/flow_kernels.hpp"
+#include "bench/rig.hpp"
+
+namespace bench {
+
+inline constexpr std::size_t job_bytes = job_words * sizeof(word);
+
+/// So many jobs' inputs and outputs, side by side in the rig's memory.
+class job_set {
+ public:
+  job_set() = default;
+  job_set(rig& gear, bool pinned, std::size_t jobs);
+
+  [[nodiscard]] std::span<const word> input(std::size_t nth) const {
+    return inputs_.subspan(nth * job_words, job_words);
+  }
+  [[nodiscard]] std::span<word> output(std::size_t nth) const {
+    return outputs_.subspan(nth * job_words, job_words);
+  }
+  [[nodiscard]] headrace::future submit(headrace::queue& queue, std::size_t nth) const;
+  /// Checks the first so many, and poisons their outputs again.
+  [[nodiscard]] bool verify(std::size_t jobs) const;
+
+ private:
+  std::span<const word> inputs_;
+  std::span<word> outputs_;
+};
+
+/// One thread's plain CUDA: a stream, GPU buffers, and an event for each job that is under way.
+class plain_issuer {
+ public:
+  plain_issuer(int gpu, std::size_t window);
+
+  /// The jobs must be pinned.
+  void issue(const job_set& jobs, std::size_t nth);
+  void await(std::size_t nth) const;
+
+ private:
+  headrace::stream stream_;
+  headrace::device_buffer memory_;
+  std::vector<std::shared_ptr<CUevent_st>> events_;
+};
+
+template <class Action>
+double seconds_of(const Action& action) {
+  const auto start = std::chrono::steady_clock::now();
+  action();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double percentile_99(std::vector<double> values);
+
+}  // namespace bench

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <future>
+#include <thread>
+#include <vector>
+
+namespace bench {
+
+/// Runs `body` on so many threads, and returns the seconds from when all of them were running until
+/// the last had returned. `enter` runs on each before that.
+inline double time_on_threads(std::size_t threads, const std::function<void(std::size_t)>& body,
+                              const std::function<void()>& enter = {}) {
+  using clock = std::chrono::steady_clock;
+  std::atomic<std::size_t> arrived{0};
+  std::atomic<bool> go{false};
+  clock::time_point start;
+  std::vector<std::future<clock::time_point>> ends;
+  ends.reserve(threads);
+  try {
+    for (std::size_t nth = 0; nth < threads; ++nth) {
+      ends.push_back(std::async(std::launch::async, [&, nth] {
+        if (enter) enter();
+        if (++arrived == threads) {
+          start = clock::now();
+          go = true;
+        }
+        while (!go) std::this_thread::yield();
+        body(nth);
+        return clock::now();
+      }));
+    }
+  } catch (...) {
+    go = true;
+    throw;
+  }
+  clock::time_point end;
+  for (auto& each : ends) end = std::max(end, each.get());
+  return std::chrono::duration<double>(end - start).count();
+}
+
+}  // namespace bench

@@ -1,0 +1,134 @@
+// Fifteen threads, each with small jobs for the one GPU.
+#include <algorithm>
+#include <deque>
+
+#include "bench/cases.hpp"
+#include "bench/small_jobs.hpp"
+#include "bench/team.hpp"
+
+namespace bench {
+namespace {
+
+constexpr std::size_t client_threads = 15;
+/// The jobs that a thread has under way. For all threads, that is less than a queue's capacity.
+constexpr std::size_t window = 128;
+
+class clients {
+ public:
+  clients(rig& gear, std::size_t bytes, bool issue_time)
+      : gear_(gear),
+        each_(bytes / (2 * job_bytes) / client_threads),
+        issue_time_(issue_time),
+        issuing_(all()) {}
+
+  contender with_queue(headrace::queue& queue) {
+    return enter("headrace", false, [this, &queue](std::size_t thread) {
+      std::vector<headrace::future> under_way(window);
+      keep_window(
+          thread, [&](std::size_t nth) { under_way[nth % window] = jobs_.submit(queue, nth); },
+          [&](std::size_t nth) { std::exchange(under_way[nth % window], {}).wait(); });
+    });
+  }
+
+  contender with_cuda() {
+    while (!gear_.device.emulated && issuers_.size() < client_threads) {
+      issuers_.emplace_back(gear_.device.gpu, window);
+    }
+    return enter("cuda", true, [this](std::size_t thread) {
+      plain_issuer& own = issuers_[thread];
+      keep_window(
+          thread, [&](std::size_t nth) { own.issue(jobs_, nth); },
+          [&](std::size_t nth) { own.await(nth); });
+    });
+  }
+
+  headrace::batcher<job_item> make_batcher() {
+    return {[](headrace::stream_ref stream, headrace::item_key /*key*/, std::span<job_item> items) {
+              return launch_jobs(items, stream);
+            },
+            [this](headrace::item_key /*key*/, const job_item& item) {
+              std::ranges::copy(item.words, jobs_.output(item.number).begin());
+              return headrace::finished;
+            },
+            {.device = gear_.device.gpu}};
+  }
+
+  contender with_batcher(headrace::batcher<job_item>& batcher) {
+    return enter("headrace", false, [this, &batcher](std::size_t thread) {
+      job_item item{};
+      for (item.number = thread * each_; item.number < (thread + 1) * each_; ++item.number) {
+        std::ranges::copy(jobs_.input(item.number), item.words.begin());
+        batcher.push(0, item);
+      }
+      batcher.wait();
+    });
+  }
+
+ private:
+  [[nodiscard]] std::size_t all() const { return each_ * client_threads; }
+
+  template <class Issue, class Await>
+  void keep_window(std::size_t thread, const Issue& issue, const Await& await) {
+    for (std::size_t nth = 0; nth < each_ + window; ++nth) {
+      const std::size_t job = (thread * each_) + nth;
+      if (nth >= window) await(job - window);
+      if (nth < each_) issuing_[job] = seconds_of([&] { issue(job); });
+    }
+  }
+
+  contender enter(const char* name, bool pinned, const std::function<void(std::size_t)>& client) {
+    const auto choose_gpu = [this, pinned] {
+      // If it fails, so does the next call.
+      if (pinned) static_cast<void>(cudaSetDevice(gear_.device.gpu));
+    };
+    return {.name = name,
+            .prepare = [this, pinned] { jobs_ = {gear_, pinned, all()}; },
+            .run =
+                [=, this](std::size_t /*nth*/) {
+                  seconds_ = time_on_threads(client_threads, client, choose_gpu);
+                },
+            .verify = [this] { return jobs_.verify(all()); },
+            .own_seconds = [this] { return issue_time_ ? percentile_99(issuing_) : seconds_; }};
+  }
+
+  rig& gear_;
+  std::size_t each_;
+  bool issue_time_;
+  std::vector<double> issuing_;
+  std::deque<plain_issuer> issuers_;
+  job_set jobs_;
+  double seconds_ = 0;
+};
+
+measurement by_queue(rig& gear, std::size_t bytes, bool issue_time, bool capture) {
+  clients threads(gear, bytes, issue_time);
+  headrace::queue queue({.device = gear.device.gpu, .capture_launches = capture});
+  measurement result =
+      gear.compare({threads.with_queue(queue), threads.with_cuda()}, {.rounds = 3});
+  result.is_delay = issue_time;
+  return result;
+}
+
+measurement by_batcher(rig& gear, std::size_t bytes) {
+  clients threads(gear, bytes, false);
+  auto batcher = threads.make_batcher();
+  return gear.compare({threads.with_batcher(batcher), threads.with_cuda()}, {.rounds = 3});
+}
+
+}  // namespace
+
+std::vector<bench_case> thread_cases() {
+  constexpr std::size_t bytes = client_threads * 2048 * 2 * job_bytes;
+  const auto queued = [](bool issue_time, bool capture) {
+    return [=](rig& gear, std::size_t size) { return by_queue(gear, size, issue_time, capture); };
+  };
+  return {{.group = "flow", .name = "queue-15-threads", .bytes = bytes, .run = queued(false, true)},
+          {.group = "flow",
+           .name = "queue-15-threads-uncaptured",
+           .bytes = bytes,
+           .run = queued(false, false)},
+          {.group = "flow", .name = "queue-submit-p99", .bytes = bytes, .run = queued(true, false)},
+          {.group = "flow", .name = "batcher-15-threads", .bytes = bytes, .run = by_batcher}};
+}
+
+}  // namespace bench

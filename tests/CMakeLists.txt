@@ -1,11 +1,12 @@
 find_package(GTest REQUIRED)
 
-add_library(test_support OBJECT support/bytes.cpp support/gpu.cpp support/kernels.cu support/main.cpp
-  support/reference.cpp support/shapes.cpp)
+add_library(test_support OBJECT support/bytes.cpp support/flow.cpp support/gpu.cpp support/kernels.cu
+  support/main.cpp support/reference.cpp support/shapes.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC headrace_objects GTest::gtest CUDA::cudart_static)
 
 add_executable(unit_tests
+  unit/flow_plan_test.cpp
   unit/host_test.cpp
   unit/machine_test.cpp
   unit/number_test.cpp
@@ -17,15 +18,23 @@ add_executable(contract_tests
   contract/async_test.cpp
   contract/bad_input_test.cpp
   contract/batch_test.cpp
+  contract/batcher_test.cpp
   contract/copy_test.cpp
   contract/cuda_test.cpp
   contract/deadlock_test.cpp
   contract/engine_test.cpp
   contract/fault_test.cpp
+  contract/flow_fault_test.cpp
   contract/per_thread_test.cpp
+  contract/pipeline_test.cpp
   contract/process_test.cpp
+  contract/queue_test.cpp
   contract/resources_test.cpp
-  contract/shape_fault_test.cpp)
+  contract/shape_fault_test.cpp
+  contract/streaming_test.cpp)
+if(NOT HEADRACE_SANITIZE)
+  target_sources(contract_tests PRIVATE contract/flow_cuda_test.cu)
+endif()
 # This one must be alone in asking for per-thread default streams.
 set_source_files_properties(contract/per_thread_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 get_target_property(_whole_program headrace_objects INTERPROCEDURAL_OPTIMIZATION_RELEASE)
@@ -56,7 +65,7 @@ if(NOT HEADRACE_SANITIZE)
 endif()
 foreach(device IN LISTS devices)
   headrace_test(contract.${device} COMMAND contract_tests ENVIRONMENT HEADRACE_DEVICE=${device})
-  headrace_test(deadlock.${device}.one-connection COMMAND contract_tests --gtest_filter=Deadlock.*
+  headrace_test(one-connection.${device} COMMAND contract_tests --gtest_filter=Deadlock.*:Overlap.*
     ENVIRONMENT HEADRACE_DEVICE=${device} CUDA_DEVICE_MAX_CONNECTIONS=1)
 endforeach()
 foreach(seed IN LISTS seeds)
@@ -79,8 +88,12 @@ headrace_test(nvtx COMMAND 01_round_trip
 set_tests_properties(nvtx PROPERTIES
   PASS_REGULAR_EXPRESSION "range copy 64000000.*range copy_async 64000000.*range wait")
 
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+if(cuda IN_LIST devices)
+  headrace_test(examples.cuda COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples_test.py
+    ENVIRONMENT HEADRACE_DEVICE=cuda HEADRACE_EXAMPLES=$<TARGET_FILE_DIR:03_pipeline>)
+endif()
 if(HEADRACE_BUILD_TOOLS)
-  find_package(Python3 REQUIRED COMPONENTS Interpreter)
   headrace_test(command COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/command_test.py
     ENVIRONMENT HEADRACE_COMMAND=$<TARGET_FILE:headrace_cli>)
 endif()

@@ -45,6 +45,7 @@ class Bench(unittest.TestCase):
         self.assertEqual(run.returncode, 0, run.stderr)
         self.assertIn("No usable GPU", run.stdout)
         self.assertNotIn("GB/s", run.stdout)
+        self.assertRegex(run.stdout, "regroup-device.*skipped: needs a GPU")
         results = json.loads(self.results.read_text())
         self.assertEqual(results["format"], 1)
         self.assertEqual(results["device"], {"name": "emulated", "emulated": True})
@@ -61,9 +62,10 @@ class Bench(unittest.TestCase):
 
     def test_the_other_groups_run_only_on_request(self):
         usual = {c["name"] for c in self.cases()}
-        others = {c["name"] for c in self.cases("--group", "layout", "--group", "kernels")}
-        self.assertIn("pack-12bit-512MiB", usual)
-        self.assertLessEqual({"transpose-64MiB", "compute-beside-pack"}, others)
+        groups = [f"--group={name}" for name in ("layout", "kernels", "queue")]
+        others = {c["name"] for c in self.cases(*groups)}
+        self.assertLessEqual({"pack-12bit-512MiB", "pipeline-pageable", "regroup-host"}, usual)
+        self.assertLessEqual({"transpose-64MiB", "compute-beside-pack", "queue-lone-job"}, others)
         self.assertFalse(usual & others)
 
     def test_sends_a_file_of_any_size_and_name(self):

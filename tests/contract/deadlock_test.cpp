@@ -5,7 +5,7 @@
 #include <atomic>
 #include <thread>
 
-#include "support/gpu.hpp"
+#include "support/flow.hpp"
 #include "support/kernels.hpp"
 #include "support/shapes.hpp"
 
@@ -120,6 +120,47 @@ TEST_F(Deadlock, KernelRoutesOnMoreStreamsThanLanes) {
     }
   }
   EXPECT_GT(engine.stats().kernel_bytes, 0);
+}
+
+TEST_F(Deadlock, APipelineQueuesAndABatcherAtOnce) {
+  const int turns = hr::is_emulated() ? 2 : 30;
+  const bytes sent = random_bytes(hr::is_emulated() ? 768 * KiB : 24 * MiB);
+  const bytes expected = mixed(sent, sent);
+  const auto by_queue = [&](bool capture) {
+    hr::queue queue({.capture_launches = capture});
+    for (int turn = 0; turn < turns; ++turn) {
+      bytes result(sent.size());
+      for (std::size_t at = 0; at <= 64 * KiB; at += KiB) {
+        const std::size_t size = at < 64 * KiB ? KiB : sent.size() - at;
+        queue
+            .submit(hr::in(byte_view(sent).subspan(at, size)),
+                    hr::out(std::span(result).subspan(at, size)), mix_one)
+            .then([](const std::exception_ptr& failure) { EXPECT_FALSE(failure); });
+      }
+      queue.wait();
+      EXPECT_TRUE(same(result, expected));
+    }
+  };
+  const std::jthread plain(by_queue, false);
+  const std::jthread captured(by_queue, true);
+  const std::jthread batched([&] {
+    std::atomic<int> right{0};
+    hr::batcher<std::byte> batcher(
+        [](hr::stream_ref s, hr::item_key, auto items) { mix_one(s, items, items); },
+        [&](hr::item_key, std::byte item) {
+          if (item == std::byte{5}) ++right;
+          return hr::finished;
+        },
+        {.batch_items = 100});
+    for (int turn = 0; turn < turns; ++turn) batcher.push(0, bytes(1050, std::byte{1}));
+    batcher.wait();
+    EXPECT_EQ(right, turns * 1050);
+  });
+  for (int turn = 0; turn < turns; ++turn) {
+    bytes result(sent.size());
+    hr::pipeline(hr::in(sent), hr::out(result)).run(mix_one, {.chunk_bytes = sent.size() / 4});
+    EXPECT_TRUE(same(result, expected));
+  }
 }
 
 TEST_F(Deadlock, CopyWithMoreCommandsThanTheStreamsQueueHolds) {

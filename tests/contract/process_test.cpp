@@ -10,6 +10,7 @@
 #include <thread>
 #include <tuple>
 
+#include "support/flow.hpp"
 #include "support/shapes.hpp"
 
 // NOLINTBEGIN(concurrency-mt-unsafe): exiting beside other threads is what is tested
@@ -94,6 +95,87 @@ TEST(Process, WorkersLeaveSignalsAloneAndEndWithTheirEngine) {
     }
     std::this_thread::sleep_for(50ms);  // A joined thread stays in /proc for a moment.
     EXPECT_TRUE(workers().empty());
+  });
+}
+
+auto make_idle_batcher() {
+  return hr::batcher<int>([](hr::stream_ref, hr::item_key, auto) {},
+                          [](hr::item_key, int again) { return again != 0 ? 0 : hr::finished; },
+                          {.batch_items = 8});
+}
+
+TEST(Process, AnIdleQueueBatcherAndPipelineWakeNoThread) {
+  expect_to_pass_alone([] {
+    const auto wakeups = [] {
+      std::string counts;
+      for (const auto& worker : workers()) {
+        std::ifstream status(worker / "status");
+        for (std::string line; std::getline(status, line);) {
+          if (line.starts_with("State") && line.find("sleeping") == std::string::npos) {
+            return std::string();
+          }
+          if (line.starts_with("voluntary")) counts += line;
+        }
+      }
+      return counts;
+    };
+    bytes both(200 * KiB);
+    const auto nothing = [](hr::stream_ref, auto) {};
+    hr::queue queue;
+    queue.submit(hr::inout(both), nothing).wait();
+    auto batcher = make_idle_batcher();
+    batcher.push(0, 0);
+    batcher.wait();
+    hr::pipeline pipeline(hr::inout(both));
+    pipeline.run(nothing, [](auto) {});
+    EXPECT_TRUE(eventually([&] {
+      const std::string before = wakeups();
+      std::this_thread::sleep_for(100ms);
+      return !before.empty() && wakeups() == before;
+    }));
+  });
+}
+
+TEST(Process, ExitBesideABusyQueueAndBatcherKeepsItsStatus) {
+  expect_to_pass_alone([] {
+    static auto* const both = new bytes(100);
+    static auto* const queue = new hr::queue;
+    static auto* const batcher = new hr::batcher<int>(make_idle_batcher());
+    static void (*const again)() = [] {
+      queue->submit(hr::inout(*both), [](hr::stream_ref s, auto part) { mix_one(s, part, part); })
+          .then([](const std::exception_ptr& failure) {
+            if (!failure) again();
+          });
+    };
+    again();
+    batcher->push(0, std::vector(20, 1));
+    std::this_thread::sleep_for(20ms);
+  });
+}
+
+TEST(Process, AForkedChildIsRefusedAndDestroysWhatItInherited) {
+  expect_to_pass_alone([] {
+    bytes both(100);
+    auto queue = std::make_unique<hr::queue>();
+    std::optional batcher = make_idle_batcher();
+    std::optional pipeline = hr::pipeline(hr::inout(both));
+    pipeline->run([](hr::stream_ref, auto) {}, [](auto) {});
+    gate start;
+    hr::future pending = queue->submit([pass = start.passer()](hr::stream_ref) { pass(); });
+    const pid_t child = fork();
+    if (child == 0) {
+      const bool refused = throws(hr::errc::invalid_state, "forked", [&] { pending.wait(); }) &&
+                           throws(hr::errc::invalid_state, "forked", [&] { queue->wait(); });
+      pending = {};
+      queue.reset();
+      batcher.reset();
+      pipeline.reset();
+      _exit(refused ? passed : 1);
+    }
+    int status = 0;
+    waitpid(child, &status, 0);
+    EXPECT_TRUE(WIFEXITED(status) && WEXITSTATUS(status) == passed);
+    start.open();
   });
 }
 

@@ -102,6 +102,7 @@ void on_emulation::TearDown() {
   emulation().pin_limit = SIZE_MAX;
   emulation().stream_flags = true;
   emulation().coherent_host = false;
+  emulation().serves_in_issue_order = false;
   emulation().kernels_load = true;
 }
 

@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <utility>
 
-#include <headrace/headrace.hpp>
+#include <headrace/stream.hpp>
 
 static_assert(std::is_convertible_v<cuda::stream_ref, headrace::stream_ref>);
 
@@ -34,6 +34,14 @@ __global__ void invert(unsigned char* data, std::size_t bytes) {
   }
 }
 
+__global__ void mix(unsigned char* dst, const unsigned char* a, const unsigned char* b,
+                    std::size_t bytes) {
+  const std::size_t threads = std::size_t{gridDim.x} * blockDim.x;
+  for (std::size_t at = (blockIdx.x * blockDim.x) + threadIdx.x; at < bytes; at += threads) {
+    dst[at] = (3 * a[at]) + b[at] + 1;
+  }
+}
+
 template <std::size_t Index>
 __global__ void unused() {}
 
@@ -50,6 +58,12 @@ void launch_spin(std::chrono::microseconds time, cudaStream_t stream) {
 
 void launch_invert(void* data, std::size_t bytes, cudaStream_t stream) {
   invert<<<1024, 256, 0, stream>>>(static_cast<unsigned char*>(data), bytes);
+}
+
+void launch_mix(void* dst, const void* a, const void* b, std::size_t bytes, cudaStream_t stream) {
+  mix<<<128, 256, 0, stream>>>(static_cast<unsigned char*>(dst),
+                               static_cast<const unsigned char*>(a),
+                               static_cast<const unsigned char*>(b), bytes);
 }
 
 void launch_unused_kernel(std::size_t index, cudaStream_t stream) {

@@ -1,0 +1,136 @@
+/// What only a program compiled by nvcc can show: failed launches, and regrouping on the GPU.
+#include <algorithm>
+#include <array>
+
+#include <headrace/regroup.cuh>
+
+#include "support/gpu.hpp"
+
+namespace {
+
+using hr::errc;
+
+class CudaFlow : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (hr::is_emulated()) GTEST_SKIP() << "needs a real GPU";
+  }
+  void TearDown() override {
+    if (hr::is_emulated()) return;
+    EXPECT_EQ(cudaGetLastError(), cudaSuccess);
+  }
+};
+
+__global__ void add_one(int* value) {
+  if (threadIdx.x == 0) ++*value;
+}
+
+void launch_add_one(hr::stream_ref stream, std::span<int> values, bool fails) {
+  add_one<<<1, fails ? 5000 : 1, 0, stream>>>(values.data());
+}
+
+TEST_F(CudaFlow, AFailedLaunchNamesItsChunk) {
+  std::vector<int> values(10);
+  EXPECT_TRUE(throws(errc::device_failure, "chunk 6, in the launch: a launch failed", [&] {
+    hr::pipeline(hr::inout(values))
+        .run([](hr::stream_ref s, auto part,
+                hr::chunk where) { launch_add_one(s, part, where.index == 6); },
+             {.chunk_bytes = sizeof(int)});
+  }));
+  EXPECT_EQ(values, (std::vector{1, 1, 1, 1, 1, 1, 0, 0, 0, 0}));
+}
+
+TEST_F(CudaFlow, AFailedLaunchFailsOnlyItsOwnJobOrBatch) {
+  for (const bool capture : {false, true}) {
+    std::vector<int> values(1000);
+    std::vector<hr::future> futures(values.size());
+    hr::queue queue({.capture_launches = capture});
+    for (std::size_t n = 0; n < values.size(); ++n) {
+      futures[n] =
+          queue.submit(hr::inout(std::span(&values[n], 1)),
+                       [n](hr::stream_ref s, auto one) { launch_add_one(s, one, n % 300 == 7); });
+    }
+    for (std::size_t n = 0; n < values.size(); ++n) {
+      if (n % 300 == 7) {
+        EXPECT_TRUE(
+            throws(errc::device_failure, "queue: a launch failed", [&] { futures[n].wait(); }));
+      } else {
+        futures[n].wait();
+      }
+      EXPECT_EQ(values[n], n % 300 == 7 ? 0 : 1) << n;
+    }
+  }
+  hr::batcher<int> batcher(
+      [](hr::stream_ref s, hr::item_key, auto items) { launch_add_one(s, items, true); },
+      [](hr::item_key, int) { return hr::finished; });
+  batcher.push(0, 1);
+  EXPECT_TRUE(throws(errc::device_failure, "batcher: a launch failed", [&] { batcher.wait(); }));
+}
+
+template <std::size_t Bytes>
+struct blob {
+  unsigned char at[Bytes];  // NOLINT(modernize-avoid-c-arrays): kernels index it
+};
+
+/// One in four finishes, or with `keys` 0 has a key that no regrouper takes.
+struct key_from {
+  unsigned round;
+  hr::item_key keys;
+
+  template <std::size_t Bytes>
+  __host__ __device__ hr::item_key operator()(const blob<Bytes>& item) const {
+    const unsigned hash = ((item.at[0] * 257U) + item.at[Bytes - 1] + round) * 2654435761U;
+    if (keys == 0) return hash >> 30U == 0 ? hr::most_keys : 0;
+    return hash >> 30U == 0 ? hr::finished : (hash >> 8U) % keys;
+  }
+};
+
+template <std::size_t Bytes>
+void regroup_like_a_stable_sort(std::size_t count, hr::item_key keys) {
+  using item = blob<Bytes>;
+  const hr::stream stream;
+  bytes expected = random_bytes(count * Bytes);
+  const std::span all(reinterpret_cast<item*>(expected.data()), count);
+  std::span active = all;
+  hr::regrouper<item> groups(count, keys);
+  write_device(groups.items().data(), expected);
+  for (unsigned round = 0; round < 3; ++round) {
+    const key_from key_of{.round = round, .keys = keys};
+    queue_slow_work(stream, 200us);
+    groups.regroup(key_of, stream);
+    std::ranges::stable_sort(active, {}, key_of);
+    active = active.first(static_cast<std::size_t>(
+        std::ranges::lower_bound(active, hr::finished, {}, key_of) - active.begin()));
+    ASSERT_TRUE(same(read_device(groups.items().data(), expected.size()), expected))
+        << count << " of " << Bytes;
+    ASSERT_EQ(groups.active().size(), active.size());
+    for (hr::item_key key = 0; key < keys; ++key) {
+      const auto found = std::ranges::equal_range(active, key, {}, key_of);
+      ASSERT_EQ(groups.group(key).size(), found.size());
+      ASSERT_EQ(groups.group(key).data() - groups.items().data(), found.begin() - all.begin());
+    }
+  }
+}
+
+TEST_F(CudaFlow, RegroupingIsAStableSortThatLeavesFinishedItemsAlone) {
+  for (const std::size_t count : {0UL, 1UL, 1023UL, 1024UL, 1025UL, 50'001UL}) {
+    regroup_like_a_stable_sort<64>(count, 6);
+    regroup_like_a_stable_sort<7>(count, hr::most_keys);
+  }
+  regroup_like_a_stable_sort<7>(1'500'001, 1);
+  regroup_like_a_stable_sort<64>(300'001, 1000);
+}
+
+TEST_F(CudaFlow, RegroupingRefusesBadKeysAndChangesNothing) {
+  const bytes sent = random_bytes(7UL * 5000);
+  hr::regrouper<blob<7>> groups(5000, 3);
+  write_device(groups.items().data(), sent);
+  EXPECT_TRUE(throws(errc::invalid_argument, "out of range",
+                     [&] { groups.regroup(key_from{.round = 0, .keys = 0}); }));
+  EXPECT_TRUE(same(read_device(groups.group(0).data(), groups.group(0).size_bytes()), sent));
+  EXPECT_TRUE(throws(errc::invalid_argument, "group 3 does not exist",
+                     [&] { static_cast<void>(groups.group(3)); }));
+  EXPECT_TRUE(throws(errc::invalid_argument, "keys is 0", [] { hr::regrouper<blob<7>>(1, 0); }));
+}
+
+}  // namespace

@@ -1,0 +1,135 @@
+/// Pipelines, queues and batchers on devices that fail, or that lack something.
+#include <atomic>
+
+#include "support/flow.hpp"
+
+namespace {
+
+using hr::errc;
+
+/// Each frees its memory as soon as it has its answer, so that a sanitizer sees any late access.
+void use_pipeline(int gpu = 0) {
+  const bytes sent = random_bytes(3 * KiB);
+  bytes result(sent.size());
+  hr::pipeline(hr::in(sent), hr::out(result)).run(mix_one, {.chunk_bytes = 2 * KiB, .device = gpu});
+  EXPECT_TRUE(same(result, mixed(sent, sent)));
+}
+
+void use_queue(hr::queue& queue, std::size_t size) {
+  const bytes sent = random_bytes(size);
+  bytes result(size);
+  queue.submit(hr::in(sent), hr::out(result), mix_one).wait();
+  EXPECT_TRUE(same(result, mixed(sent, sent)));
+}
+
+class counting_batcher {
+ public:
+  explicit counting_batcher(int gpu = 0)
+      : batcher_([](hr::stream_ref s, hr::item_key,
+                    std::span<std::byte> items) { mix_one(s, items, items); },
+                 [this](hr::item_key key, std::byte item) {
+                   if (key == 0) return hr::item_key{1};
+                   EXPECT_EQ(item, std::byte{21});
+                   ++ended_;
+                   return hr::finished;
+                 },
+                 {.keys = 2, .batch_items = 4, .host_threads = 1, .device = gpu},
+                 [this](hr::item_key, const std::byte&, const std::exception_ptr&) { ++ended_; }) {}
+
+  void use() {
+    EXPECT_EQ(ended_, std::exchange(pushed_, pushed_ + 6));
+    batcher_.push(0, bytes(6, std::byte{1}));
+    batcher_.wait();
+    EXPECT_EQ(ended_, pushed_);
+  }
+
+ private:
+  int pushed_ = 0;
+  std::atomic<int> ended_{0};
+  hr::batcher<std::byte> batcher_;
+};
+
+/// Polling makes the number of calls vary, so this goes through the first `calls`.
+void fail_each_call(int calls, const std::function<void()>& use) {
+  int failures = 0;
+  for (int call = 1; call <= calls; ++call) {
+    emulation().calls_until_fault = call;
+    try {
+      use();
+    } catch (const hr::error& problem) {
+      EXPECT_EQ(problem.code(), errc::device_failure) << problem.what();
+      ++failures;
+    }
+    emulation().calls_until_fault = 0;
+  }
+  use();
+  EXPECT_GT(failures, 4);
+}
+
+using FlowFault = on_emulation;
+
+TEST_F(FlowFault, EachDeviceCallInTurnGivesAnErrorOrTheResult) {
+  hr::queue queue;
+  counting_batcher batcher;
+  use_queue(queue, 600 * KiB);
+  const std::size_t pinned = emulation().pinned_bytes();
+  fail_each_call(90, [] { use_pipeline(); });
+  EXPECT_EQ(emulation().pinned_bytes(), pinned);
+  fail_each_call(10, [&] { use_queue(queue, KiB); });
+  fail_each_call(sanitized ? 15 : 40, [&] { use_queue(queue, 600 * KiB); });
+  fail_each_call(20, [&] { batcher.use(); });
+}
+
+TEST_F(FlowFault, AllWorkWhenPinsAreRefused) {
+  emulation().pin_limit = 0;
+  use_pipeline();
+  std::size_t written = 0;
+  hr::pipeline(hr::source<std::byte>(
+                   [left = 3](auto slot) mutable { return left-- != 0 ? slot.size() : 0; }),
+               hr::sink<std::byte>([&](auto part) { written += part.size(); }))
+      .run(mix_one, {.chunk_bytes = 200 * KiB});
+  EXPECT_EQ(written, 300 * KiB);
+  hr::queue queue;
+  use_queue(queue, KiB);
+  counting_batcher().use();
+}
+
+TEST_F(FlowFault, APipelineTakesManagedMemoryAndAnotherGpu) {
+  auto* const data = static_cast<std::byte*>(emulation().allocate_managed(5000));
+  const bytes sent = random_bytes(5000);
+  std::ranges::copy(sent, data);
+  const auto in_place = [](hr::stream_ref s, auto part) { mix_one(s, part, part); };
+  hr::pipeline pipeline(hr::inout(std::span(data, 5000)));
+  pipeline.run(in_place, {.chunk_bytes = KiB});
+  const hr::stream other(1);
+  pipeline.run(in_place, {.after = other});
+  EXPECT_TRUE(same({data, 5000}, mixed(mixed(sent, sent), mixed(sent, sent))));
+  EXPECT_TRUE(throws(errc::invalid_argument, "is on GPU 1",
+                     [&] { pipeline.run(in_place, {.device = 0, .after = other}); }));
+  emulation().free(data);
+}
+
+TEST_F(FlowFault, ALostContextReachesEveryWaiterAndAResetIsNoticed) {
+  const auto lose = [](hr::stream_ref s, auto... /*arrays*/) {
+    s.enqueue([] { emulation().lose_context(1); });
+  };
+  bytes small(10);
+  bytes large(2 * MiB);
+  hr::pipeline pipeline(hr::inout(large));
+  EXPECT_TRUE(throws(errc::device_failure, "chunk 0", [&] { pipeline.run(lose, {.device = 1}); }));
+  emulation().reset(1);
+  EXPECT_EQ(pipeline.run([](hr::stream_ref, auto) {}, {.device = 1}).rows, large.size());
+
+  hr::queue queue({.device = 1});
+  counting_batcher batcher(1);
+  EXPECT_TRUE(throws(errc::device_failure, "context lost",
+                     [&] { queue.submit(hr::inout(small), lose).wait(); }));
+  EXPECT_TRUE(throws(errc::device_failure, "context lost", [&] { use_queue(queue, MiB); }));
+  EXPECT_TRUE(throws(errc::device_failure, "context lost", [&] { batcher.use(); }));
+  emulation().reset(1);
+  EXPECT_TRUE(throws(errc::device_failure, "make a new queue", [&] { use_queue(queue, 1); }));
+  EXPECT_TRUE(throws(errc::device_failure, "make a new batcher", [&] { batcher.use(); }));
+  use_pipeline(1);
+}
+
+}  // namespace

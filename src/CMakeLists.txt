@@ -28,6 +28,7 @@ add_library(headrace_objects OBJECT
   device/emulated/address_space.cpp
   device/emulated/command_queue.cpp
   device/emulated/emulated_driver.cpp
+  device/emulated/stream_table.cpp
   device/memory.cpp
   device/stream.cpp
   kernels/kernel_set.cpp
@@ -73,7 +74,8 @@ add_library(headrace_objects OBJECT
   flow/pipeline_run.cpp
   flow/pipeline_source.cpp
   flow/queue.cpp
-  flow/queue_core.cpp)
+  flow/queue_core.cpp
+  flow/service.cpp)
 target_include_directories(headrace_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_include_directories(headrace_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 # Conversions must give the same bits under any flags of a parent project, and be vectorized.

@@ -1,5 +1,8 @@
 find_package(GTest REQUIRED)
 
+# Optimizing the tests further would take longer than running them.
+add_compile_options($<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
+
 add_library(test_support OBJECT support/bytes.cpp support/flow.cpp support/gpu.cpp support/kernels.cu
   support/main.cpp support/reference.cpp support/shapes.cpp)
 target_include_directories(test_support PUBLIC .)
@@ -58,21 +61,36 @@ endfunction()
 headrace_test(unit COMMAND unit_tests ENVIRONMENT HEADRACE_DEVICE=emulated)
 
 set(devices emulated)
-set(seeds 1)
 if(NOT HEADRACE_SANITIZE)
-  list(APPEND seeds 2 3)
   list(APPEND devices cuda)
 endif()
 foreach(device IN LISTS devices)
-  headrace_test(contract.${device} COMMAND contract_tests ENVIRONMENT HEADRACE_DEVICE=${device})
   headrace_test(one-connection.${device} COMMAND contract_tests --gtest_filter=Deadlock.*:Overlap.*
     ENVIRONMENT HEADRACE_DEVICE=${device} CUDA_DEVICE_MAX_CONNECTIONS=1)
 endforeach()
-foreach(seed IN LISTS seeds)
-  headrace_test(contract.emulated.seed-${seed}
-    COMMAND contract_tests --gtest_filter=-Huge.* --gtest_random_seed=${seed}
-    ENVIRONMENT HEADRACE_DEVICE=emulated HEADRACE_EMULATED_SEED=${seed})
-endforeach()
+
+function(headrace_seeded_test name seed filter)
+  headrace_test(${name}.seed-${seed}
+    COMMAND contract_tests --gtest_filter=${filter} --gtest_random_seed=${seed}
+    ENVIRONMENT HEADRACE_DEVICE=emulated HEADRACE_EMULATED_SEED=${seed} ${ARGN})
+endfunction()
+
+if(HEADRACE_SANITIZE)
+  # The suite is slow here, so it runs once, in parts; and what has threads of its own, with more seeds.
+  foreach(part RANGE 3)
+    headrace_seeded_test(contract.part-${part} 1 * GTEST_TOTAL_SHARDS=4 GTEST_SHARD_INDEX=${part})
+  endforeach()
+  foreach(seed 2 3)
+    headrace_seeded_test(flow ${seed} Queue*:Batcher.*:Streaming.*:HostStage.*)
+  endforeach()
+else()
+  foreach(device IN LISTS devices)
+    headrace_test(contract.${device} COMMAND contract_tests ENVIRONMENT HEADRACE_DEVICE=${device})
+  endforeach()
+  foreach(seed 1 2 3)
+    headrace_seeded_test(contract.emulated ${seed} -Huge.*)
+  endforeach()
+endif()
 if(cuda IN_LIST devices)
   headrace_test(deadlock.cuda.launch-blocking COMMAND contract_tests --gtest_filter=Deadlock.*
     ENVIRONMENT HEADRACE_DEVICE=cuda CUDA_LAUNCH_BLOCKING=1)

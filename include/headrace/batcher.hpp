@@ -47,7 +47,7 @@ class HEADRACE_API erased_batcher {
  public:
   erased_batcher(item_handlers handlers, const batcher_options& options);
   erased_batcher(erased_batcher&&) noexcept;
-  erased_batcher& operator=(erased_batcher&&) noexcept;
+  erased_batcher& operator=(erased_batcher&& other) noexcept;
   ~erased_batcher();
 
   std::size_t push(item_key key, const void* items, std::size_t count, bool block);

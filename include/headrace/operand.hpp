@@ -8,7 +8,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -16,7 +18,7 @@
 namespace headrace {
 
 /// An `out` is not uploaded, so on the GPU it starts with unspecified contents.
-enum class role : std::uint8_t { in, out, inout };
+enum class operand_role : std::uint8_t { in, out, inout };
 
 /// The rows that a pipeline's callback is called for. Unless `rows_of` says otherwise, a row is one
 /// element. A callback that wants to know takes this as its last parameter.
@@ -28,20 +30,33 @@ struct chunk {
 
 /// An operand whose type is known at run time. The functions at the end of this file make one.
 struct any_operand {
-  role use = role::in;
+  operand_role use = operand_role::in;
   view array;  ///< Dense, with the rows as its first dimension. Of a source or a sink, one row.
-  std::function<std::size_t(std::span<std::byte>)> source{};
+  std::function<std::size_t(std::span<std::byte>, const std::stop_token&)> source{};
   std::function<void(std::span<const std::byte>, const chunk&)> sink{};
 };
 
 namespace detail {
 
-template <class Function, class... Arguments>
-decltype(auto) call_for_chunk(Function& function, const chunk& part, Arguments... arguments) {
+/// Passes `last` too, if the function wants it.
+template <class Function, class Last, class... Arguments>
+decltype(auto) call_with_optional(Function& function, const Last& last, Arguments... arguments) {
   if constexpr (std::is_invocable_v<Function&, Arguments&...>) {
     return function(arguments...);
   } else {
-    return function(arguments..., part);
+    return function(arguments..., last);
+  }
+}
+
+/// Makes any function fit for a `std::function`.
+template <class Function>
+auto copyable(Function function) {
+  if constexpr (std::is_copy_constructible_v<Function>) {
+    return function;
+  } else {
+    return [shared = std::make_shared<Function>(std::move(function))](const auto&... arguments) {
+      return (*shared)(arguments...);
+    };
   }
 }
 
@@ -63,7 +78,7 @@ template <class T>
 struct operand {
   using element_type = T;
 
-  role use = role::in;
+  operand_role use = operand_role::in;
   std::span<T> elements{};
   std::size_t row_elements = 1;
 
@@ -102,71 +117,76 @@ struct streamed_operand {
 /// Each takes a vector, an array or a span, but no temporary container.
 template <class Range>
 operand<const detail::element_in<Range>> in(Range&& elements) noexcept {
-  return {.use = role::in, .elements = elements};
+  return {.use = operand_role::in, .elements = elements};
 }
 
 template <class Range>
   requires(!std::is_const_v<detail::element_in<Range>>)
 operand<detail::element_in<Range>> out(Range&& elements) noexcept {
-  return {.use = role::out, .elements = elements};
+  return {.use = operand_role::out, .elements = elements};
 }
 
 template <class Range>
   requires(!std::is_const_v<detail::element_in<Range>>)
 operand<detail::element_in<Range>> inout(Range&& elements) noexcept {
-  return {.use = role::inout, .elements = elements};
+  return {.use = operand_role::inout, .elements = elements};
 }
 
 /// Input of unknown length. `read(std::span<T> slot)` fills the start of the slot, which is pinned,
-/// and returns how many elements it wrote, or 0 at the end. It runs on a thread of its own.
+/// and returns how many elements it wrote, or 0 at the end. It runs on a thread of its own. One
+/// that may block for long should take a `std::stop_token` too, which fires when the run fails or
+/// is cancelled.
 template <class T, class Read>
 streamed_operand<const T> source(Read read) {
-  const auto read_bytes = [read = std::move(read)](std::span<std::byte> slot) mutable {
-    const std::span<T> elements(reinterpret_cast<T*>(slot.data()), slot.size() / sizeof(T));
-    const auto count = static_cast<std::size_t>(read(elements));
-    return count <= elements.size() ? count * sizeof(T) : SIZE_MAX;
-  };
+  const auto read_bytes = detail::copyable(
+      [read = std::move(read)](std::span<std::byte> slot, const std::stop_token& stop) mutable {
+        const std::span<T> elements(reinterpret_cast<T*>(slot.data()), slot.size() / sizeof(T));
+        const auto count =
+            static_cast<std::size_t>(detail::call_with_optional(read, stop, elements));
+        return count <= elements.size() ? count * sizeof(T) : SIZE_MAX;
+      });
   const view row(static_cast<const T*>(nullptr), dtype::u8, {detail::row_bytes<T>(1)});
-  return {{.use = role::in, .array = row, .source = read_bytes}};
+  return {{.use = operand_role::in, .array = row, .source = read_bytes}};
 }
 
 /// `write(std::span<const T> results)` gets each chunk in order, on the thread that calls `run`.
 template <class T, class Write>
 streamed_operand<T> sink(Write write) {
-  const auto write_bytes = [write = std::move(write)](std::span<const std::byte> slot,
-                                                      const chunk& part) mutable {
-    detail::call_for_chunk(
-        write, part, std::span(reinterpret_cast<const T*>(slot.data()), slot.size() / sizeof(T)));
-  };
+  const auto write_bytes = detail::copyable(
+      [write = std::move(write)](std::span<const std::byte> slot, const chunk& part) mutable {
+        detail::call_with_optional(
+            write, part,
+            std::span(reinterpret_cast<const T*>(slot.data()), slot.size() / sizeof(T)));
+      });
   const view row(static_cast<T*>(nullptr), dtype::u8, {detail::row_bytes<T>(1)});
-  return {{.use = role::out, .array = row, .sink = write_bytes}};
+  return {{.use = operand_role::out, .array = row, .sink = write_bytes}};
 }
 
 // The same with run-time types. A source and a sink then deal in bytes.
 
 template <std::same_as<view> View>
 any_operand in(const View& array) {
-  return {.use = role::in, .array = array};
+  return {.use = operand_role::in, .array = array};
 }
 
 template <std::same_as<view> View>
 any_operand out(const View& array) {
-  return {.use = role::out, .array = array};
+  return {.use = operand_role::out, .array = array};
 }
 
 template <std::same_as<view> View>
 any_operand inout(const View& array) {
-  return {.use = role::inout, .array = array};
+  return {.use = operand_role::inout, .array = array};
 }
 
 inline any_operand source(dtype type, const dims& row_shape, decltype(any_operand::source) read) {
-  return {.use = role::in,
+  return {.use = operand_role::in,
           .array = {static_cast<const void*>(nullptr), type, row_shape},
           .source = std::move(read)};
 }
 
 inline any_operand sink(dtype type, const dims& row_shape, decltype(any_operand::sink) write) {
-  return {.use = role::out,
+  return {.use = operand_role::out,
           .array = {static_cast<void*>(nullptr), type, row_shape},
           .sink = std::move(write)};
 }

@@ -27,7 +27,7 @@ class pipeline_state;
 
 struct pipeline_options {
   /// Of all operands together. It is rounded down to whole rows, but not to none. Default: from the
-  /// operands' sizes alone, so that every run has the same chunks.
+  /// operands' sizes and kinds of memory, and never from a timing.
   std::optional<std::size_t> chunk_bytes{};
   /// 1 to 64. Default: enough to keep every stage busy.
   std::optional<int> chunks_in_flight{};
@@ -81,7 +81,7 @@ class HEADRACE_API any_pipeline {
   pipeline_report run(Launch&& launch, const HostStage& host_stage,
                       const pipeline_options& options = {}) {
     const auto on_host = [&host_stage](std::span<const view> arrays, const chunk& part) {
-      detail::call_for_chunk(host_stage, part, arrays);
+      detail::call_with_optional(host_stage, part, arrays);
     };
     return run_erased(erase<Errors>(launch), on_host, options);
   }
@@ -94,7 +94,7 @@ class HEADRACE_API any_pipeline {
   static launch_function erase(Launch& launch) {
     return [&launch](stream_ref stream, std::span<const view> arrays, const chunk& part) {
       detail::checked_launch<Errors>(
-          [&] { return detail::call_for_chunk(launch, part, stream, arrays); });
+          [&] { return detail::call_with_optional(launch, part, stream, arrays); });
     };
   }
 
@@ -121,7 +121,7 @@ class pipeline {
   template <class Launch, class Errors = detail::launch_errors>
   pipeline_report run(Launch&& launch, const pipeline_options& options = {}) {
     const auto on_gpu = for_views(launch);
-    return erased_.run<decltype((on_gpu)), Errors>(on_gpu, options);
+    return erased_.run<decltype(on_gpu)&, Errors>(on_gpu, options);
   }
 
   /// `host_stage(std::span<T>...)` gets downloaded rows of each operand in host memory, before a
@@ -131,10 +131,10 @@ class pipeline {
   pipeline_report run(Launch&& launch, const HostStage& host_stage,
                       const pipeline_options& options = {}) {
     const auto on_gpu = for_views(launch);
-    auto on_host = [&host_stage](std::span<const view> arrays, const chunk& part) {
+    const auto on_host = [&host_stage](std::span<const view> arrays, const chunk& part) {
       call(host_stage, arrays, part, std::index_sequence_for<Operands...>{});
     };
-    return erased_.run<decltype((on_gpu)), decltype(on_host), Errors>(on_gpu, on_host, options);
+    return erased_.run<decltype(on_gpu)&, decltype(on_host), Errors>(on_gpu, on_host, options);
   }
 
  private:
@@ -147,8 +147,8 @@ class pipeline {
   template <class Function, std::size_t... Nth, class... First>
   static decltype(auto) call(Function& function, std::span<const view> arrays, const chunk& part,
                              std::index_sequence<Nth...> /*each*/, First... first) {
-    return detail::call_for_chunk(function, part, first...,
-                                  as_span<typename Operands::element_type>(arrays[Nth])...);
+    return detail::call_with_optional(function, part, first...,
+                                      as_span<typename Operands::element_type>(arrays[Nth])...);
   }
 
   template <class Launch>

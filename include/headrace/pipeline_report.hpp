@@ -3,20 +3,28 @@
 
 #include <headrace/export.hpp>
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <iosfwd>
+#include <map>
 #include <string_view>
 #include <vector>
 
 namespace headrace {
 
 /// `staging` is the copying between pageable arrays and pinned memory, in both directions.
-enum class stage : std::uint8_t { source, staging, upload, compute, download, host_stage, sink };
+enum class pipeline_stage : std::uint8_t {
+  source,
+  staging,
+  upload,
+  compute,
+  download,
+  host_stage,
+  sink
+};
 
 /// The enumerator's name.
-[[nodiscard]] HEADRACE_API std::string_view name_of(stage which) noexcept;
+[[nodiscard]] HEADRACE_API std::string_view name_of(pipeline_stage which) noexcept;
 
 enum class issue_order : std::uint8_t {
   by_chunk,        ///< A chunk's upload, launch and download in a row.
@@ -24,7 +32,7 @@ enum class issue_order : std::uint8_t {
 };
 
 struct stage_span {
-  stage which = stage::compute;
+  pipeline_stage which = pipeline_stage::compute;
   std::size_t chunk = 0;
   double start_seconds = 0;  ///< From the start of the first chunk.
   double seconds = 0;
@@ -32,7 +40,6 @@ struct stage_span {
 
 class HEADRACE_API pipeline_report {
  public:
-  static constexpr std::size_t stages = 7;
   static constexpr std::size_t most_spans = 1'000'000;
 
   double seconds = 0;  ///< From the start of the first chunk to the end of the last.
@@ -48,16 +55,16 @@ class HEADRACE_API pipeline_report {
   issue_order order = issue_order::by_chunk;
   std::size_t pinned_bytes = 0;  ///< That the pipeline holds.
 
-  /// For how long each stage had work running, by `stage`.
-  std::array<double, stages> busy_seconds{};
+  /// For how long each stage that ran had work running.
+  std::map<pipeline_stage, double> busy_seconds{};
   /// Empty unless the options asked for it. It ends after `most_spans`.
   std::vector<stage_span> timeline{};
 
-  [[nodiscard]] double busy(stage which) const {
-    return busy_seconds.at(static_cast<std::size_t>(which));
+  [[nodiscard]] double busy(pipeline_stage which) const {
+    return busy_seconds.contains(which) ? busy_seconds.at(which) : 0;
   }
   /// The busiest stage.
-  [[nodiscard]] stage bottleneck() const noexcept;
+  [[nodiscard]] pipeline_stage bottleneck() const noexcept;
   /// 0 if the run took as long as its stages in a row, and 1 if only as long as its bottleneck.
   [[nodiscard]] double overlap() const noexcept;
 

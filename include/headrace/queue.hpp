@@ -29,7 +29,7 @@ class queue_core;
 struct job_array {
   void* host = nullptr;
   std::size_t bytes = 0;
-  role use = role::in;
+  operand_role use = operand_role::in;
   void* on_gpu = nullptr;  ///< The queue sets it before the launch.
 };
 
@@ -46,7 +46,7 @@ class typed_job_body final : public job_body {
   static_assert((std::is_trivially_copyable_v<T> && ...) && ((alignof(T) <= 256) && ...),
                 "elements cross the link as bytes, aligned to 256");
 
-  typed_job_body(Launch launch, const operand<T>&... operands)
+  explicit typed_job_body(Launch launch, const operand<T>&... operands)
       : arrays_{{{.host = const_cast<std::remove_const_t<T>*>(operands.elements.data()),
                   .bytes = operands.elements.size_bytes(),
                   .use = operands.use}...}},
@@ -90,8 +90,8 @@ concept job_arguments =
 }  // namespace detail
 
 /// A job that may still be under way. Destroying or assigning to it waits for the job and discards
-/// any error, except in a queue's own callbacks, where it lets the job go. It may outlive its
-/// queue.
+/// any error. It may outlive its queue. Do not give it to a launch callback of that queue, where
+/// waiting throws, and destroying it lets the job go on unwatched.
 class HEADRACE_API future {
  public:
   /// A finished job.
@@ -108,11 +108,17 @@ class HEADRACE_API future {
   [[nodiscard]] bool wait_for(std::chrono::nanoseconds limit) const;
   void wait() const;
 
-  /// Trades the future for a call of `completion`, with null or with what made the job fail. It
-  /// comes from the queue's completion thread, or from this call if the job has finished.
-  void then(std::function<void(std::exception_ptr)> completion) &&;
+  /// Trades the future for a call of `completion(std::exception_ptr)`, with null or with what made
+  /// the job fail. It comes from the queue's callback thread, one at a time, or from this call if
+  /// the job has finished.
+  template <class Completion>
+  void then(Completion completion) && {
+    trade_for(detail::copyable(std::move(completion)));
+  }
 
  private:
+  void trade_for(std::function<void(std::exception_ptr)> completion);
+
   detail::job* job_ = nullptr;
 };
 
@@ -134,14 +140,14 @@ class HEADRACE_API queue {
   /// Loads Headrace's kernels, which the first time in a process waits for the GPU's queued work.
   explicit queue(const queue_options& options = {});
   queue(queue&&) noexcept;
-  queue& operator=(queue&&) noexcept;
+  queue& operator=(queue&& other) noexcept;
   /// Finishes every job that was accepted.
   ~queue();
 
   /// Any number of `in`, `out` and `inout`, and last `launch(stream_ref, std::span<T>...)`, which
   /// gets each of them in GPU memory. It runs on the submit thread, so it should queue work and
-  /// return. Leave the arrays alone until the job has finished. The call blocks while the queue is
-  /// full.
+  /// return, and it may not submit. Leave the arrays alone until the job has finished. The call
+  /// blocks while the queue is full.
   template <class Errors = detail::launch_errors, class... Arguments>
     requires detail::job_arguments<Arguments...>
   [[nodiscard]] future submit(Arguments&&... arguments) {

@@ -16,7 +16,6 @@
 #include <span>
 #include <string>
 #include <type_traits>
-#include <utility>
 #include <vector>
 
 namespace headrace {
@@ -167,11 +166,11 @@ class regrouper {
     bin_of_ = device_buffer(count * sizeof(std::uint16_t));
     places_ = device_buffer(std::size_t{bins()} * most_blocks() * sizeof(std::uint32_t));
     found_ = pinned_buffer(bins() * sizeof(std::uint32_t));
-    reset();
+    restart();
   }
 
-  /// The groups in the order of their keys, and then the finished items, the latest first. Like the
-  /// other spans, it holds until the next `regroup`.
+  /// The groups in the order of their keys, and then the finished items, the latest first. The span
+  /// itself never changes.
   [[nodiscard]] std::span<Item> items() noexcept {
     return {static_cast<Item*>(items_.data()), count_};
   }
@@ -182,7 +181,7 @@ class regrouper {
   }
 
   /// Makes all the items active again, in the group of key 0.
-  void reset() {
+  void restart() {
     starts_.assign(keys_ + 1, count_);
     starts_.front() = 0;
   }
@@ -197,6 +196,12 @@ class regrouper {
     using word = sort::word_of<Item>;
     const auto count = static_cast<std::uint32_t>(active().size());
     if (count == 0) return;
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    check(cudaStreamIsCapturing(stream, &capture));
+    if (capture != cudaStreamCaptureStatusNone) {
+      refuse(errc::invalid_state,
+             "the stream is capturing a graph, and regroup has to wait for it");
+    }
     const std::uint32_t tiles = (count + sort::tile - 1) / sort::tile;
     const std::uint32_t tiles_a_block = (tiles + most_blocks() - 1) / most_blocks();
     const std::uint32_t blocks = (tiles + tiles_a_block - 1) / tiles_a_block;
@@ -222,13 +227,9 @@ class regrouper {
       refuse_key(std::to_string(bad) + " items have a key that is out of range, and not finished");
     }
 
-    // Finished items never move again, so both buffers keep them.
-    if (const std::size_t left = found[keys_]; left != count) {
-      check(cudaMemcpyAsync(items().data() + left, static_cast<Item*>(spare_.data()) + left,
-                            (count - left) * sizeof(Item), cudaMemcpyDeviceToDevice, stream));
-      check(cudaStreamSynchronize(stream));
-    }
-    std::swap(items_, spare_);
+    check(cudaMemcpyAsync(items_.data(), spare_.data(), count * sizeof(Item),
+                          cudaMemcpyDeviceToDevice, stream));
+    check(cudaStreamSynchronize(stream));
     std::copy_n(found, starts_.size(), starts_.begin());
   }
 

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
@@ -15,7 +16,30 @@ namespace {
 constinit std::atomic<bool> watching_fork{false};
 constinit std::atomic<bool> is_child{false};
 constinit std::atomic<pid_t> exiting_thread{0};
-constinit std::atomic<int> exit_delays{0};
+constinit std::array<std::atomic<void (*)()>, 2> exit_hooks{};
+
+void run_exit_hooks() {
+  for (const auto& each : exit_hooks) {
+    if (const auto hook = each.load(); hook != nullptr && !forked()) hook();
+  }
+}
+
+/// An `atexit` handler runs after the destructors of all statics made since it was registered. The
+/// exiting thread's thread-locals go before any of them, and that thread is nearly always the
+/// first.
+bool watch_main_thread() noexcept {
+  struct on_exit {
+    on_exit() = default;
+    on_exit(const on_exit&) = delete;
+    on_exit& operator=(const on_exit&) = delete;
+    ~on_exit() { run_exit_hooks(); }
+  };
+  if (gettid() != getpid()) return false;
+  thread_local const on_exit watch;
+  return true;
+}
+
+const bool main_thread_watched = watch_main_thread();
 
 }  // namespace
 
@@ -36,23 +60,19 @@ void watch_exit() {
 }
 
 void note_exit() noexcept {
-  if (exiting_thread.exchange(gettid()) != 0 || forked()) return;
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
-  while (exit_delays != 0 && std::chrono::steady_clock::now() < deadline) {
-    std::this_thread::sleep_for(std::chrono::microseconds(100));
-  }
-}
-
-exit_delay::exit_delay() noexcept {
-  ++exit_delays;
-}
-
-exit_delay::~exit_delay() {
-  --exit_delays;
+  exiting_thread = gettid();
 }
 
 bool exiting() noexcept {
   return exiting_thread != 0;
+}
+
+void run_at_exit(exit_step step, void (*hook)()) {
+  if (!main_thread_watched && !exiting()) watch_main_thread();  // Another thread loaded us.
+  auto& place = exit_hooks[static_cast<std::size_t>(step)];
+  if (place == nullptr && place.exchange(hook) == nullptr) {
+    std::ignore = std::atexit(run_exit_hooks);
+  }
 }
 
 void yield_to_exit() noexcept {

@@ -14,15 +14,13 @@ void watch_exit();
 void note_exit() noexcept;
 bool exiting() noexcept;
 
-/// Holds the exit handlers back for up to a second, so that a thread of ours can end its calls
-/// before the driver is torn down. It must ask `exiting` afterwards.
-class exit_delay {
- public:
-  exit_delay() noexcept;
-  exit_delay(const exit_delay&) = delete;
-  exit_delay& operator=(const exit_delay&) = delete;
-  ~exit_delay();
-};
+/// In the order in which they run.
+enum class exit_step { services, copies };
+
+/// Has `hook` run at exit, perhaps twice, and not in a forked child. That is before any static
+/// destructor if the main thread exits, and otherwise before those of the statics that exist by the
+/// first call.
+void run_at_exit(exit_step step, void (*hook)());
 
 /// Holds back a thread that is about to throw while another one exits. The exit is the likely
 /// cause, and an uncaught exception would replace the exit status by an abort. The pause is

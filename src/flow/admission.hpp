@@ -28,9 +28,9 @@ class admission {
 
   void make_room(std::size_t count) noexcept { gone_ += count; }
   void leave(std::size_t count) noexcept {
-    const bool last = (left_ += count) == entered_;
+    const std::uint64_t left = left_ += count;
     room_.ring();
-    if (last) emptied_.ring();
+    if (left == entered_) emptied_.ring();
   }
 
   [[nodiscard]] bool empty() const noexcept {

@@ -32,7 +32,7 @@ void batch_pool::deposit(item_key key, const std::byte* items, std::size_t count
       streaming_(dst, items, bytes);
     }
     fence_stores();
-    if ((given.batch->written += given.count) == batch_items_) announce();
+    if (given.batch->written.fetch_add(given.count) + given.count == batch_items_) announce();
     items += bytes;
     count -= given.count;
   }

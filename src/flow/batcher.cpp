@@ -5,23 +5,6 @@
 #include "transfer/engine_core.hpp"
 
 namespace headrace::detail {
-namespace {
-
-batcher_core& live(const std::shared_ptr<batcher_core>& core, bool will_wait) {
-  if (!core) fail(errc::invalid_state, "the batcher was moved from");
-  if (will_wait && this_threads_service() == core.get()) {
-    fail(errc::invalid_state,
-         "a batcher's callback cannot wait for the batcher; to add an item, use try_push");
-  }
-  return *core;
-}
-
-/// While the batcher is still whole, since callbacks may push more.
-void finish_items(const std::shared_ptr<batcher_core>& core) noexcept {
-  if (core && !forked() && this_threads_service() != core.get()) core->finish_items();
-}
-
-}  // namespace
 
 erased_batcher::erased_batcher(item_handlers handlers, const batcher_options& options) {
   api_call("batcher", 0, [&] {
@@ -45,28 +28,27 @@ erased_batcher::erased_batcher(item_handlers handlers, const batcher_options& op
 erased_batcher::erased_batcher(erased_batcher&&) noexcept = default;
 
 erased_batcher& erased_batcher::operator=(erased_batcher&& other) noexcept {
-  finish_items(core_);
+  finish_service(core_);
   core_ = std::move(other.core_);
   return *this;
 }
 
 erased_batcher::~erased_batcher() {
-  finish_items(core_);
+  finish_service(core_);
 }
 
 std::size_t erased_batcher::push(item_key key, const void* items, std::size_t count, bool block) {
   return api_call(block ? "push" : "try_push", 0, [&] {
-    return live(core_, block).push(key, static_cast<const std::byte*>(items), count, block);
+    batcher_core& core = live_service(core_);
+    if (block && this_threads_service() == &core) {
+      fail(errc::invalid_state, "a batcher's callback cannot wait for room in it; use try_push");
+    }
+    return core.push(key, static_cast<const std::byte*>(items), count, block);
   });
 }
 
 void erased_batcher::wait() {
-  const std::exception_ptr failure = api_call("wait", 0, [this] {
-    batcher_core& core = live(core_, true);
-    core.finish_items();
-    return core.take_failure();
-  });
-  if (failure) std::rethrow_exception(failure);
+  wait_for_service(core_);
 }
 
 }  // namespace headrace::detail

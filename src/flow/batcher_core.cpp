@@ -28,9 +28,8 @@ batcher_core::batcher_core(item_handlers handlers, const batcher_options& option
       keys_(options.keys),
       deadline_(options.deadline),
       plan_(plan),
-      gpu_("batcher", where),
-      host_memory_(plan.batches * plan.batch_bytes, settings.pinned_budget_bytes != 0, where,
-                   settings.place),
+      gpu_(name, where),
+      host_memory_(plan.batches * plan.batch_bytes, plan.pinned, where, settings.place),
       gpu_memory_(make_device_memory(sender_count * plan.batch_bytes, where)),
       places_(plan.capacity),
       pool_(plan, keys_, handlers_.item_bytes, host_memory_.data()),
@@ -42,12 +41,12 @@ batcher_core::batcher_core(item_handlers handlers, const batcher_options& option
           workers_.size()) {
   if (workers_.size() == 0) fail(errc::out_of_memory, "the system refused a thread");
   for (auto* list : {&forming_, &ready_, &landed_}) list->reserve(plan.batches);
-  for (std::size_t nth = 0; nth < sender_count; ++nth) senders_.emplace_back(where);
+  for (std::size_t nth = 0; nth < sender_count; ++nth) senders_.emplace_back(gpu_);
   submit_thread_ = start_service_thread(this, settings.place, [this] { run_submit_thread(); });
 }
 
 batcher_core::~batcher_core() {
-  finish_items();
+  finish();
   stopping_ = true;
   pool_.announce();
 }
@@ -68,7 +67,7 @@ std::size_t batcher_core::push(item_key key, const std::byte* items, std::size_t
   return pushed;
 }
 
-void batcher_core::finish_items() noexcept {
+void batcher_core::finish() noexcept {
   ++finishers_;
   pool_.announce();
   places_.await_empty();
@@ -137,29 +136,22 @@ bool batcher_core::advance_sender(std::size_t nth) noexcept {
     send(each, static_cast<std::byte*>(gpu_memory_.get()) + (nth * plan_.batch_bytes));
     return true;
   }
-  if (each.sent) {
-    bool ended = true;
-    const auto failure = gpu_.attempt(each.line.stream(), [&] { ended = each.line.ended(); });
-    if (!ended) return false;
-    if (!each.batch->failure) each.batch->failure = failure;
-  }
+  if (!each.line.ended()) return false;
+  each.line.blame(each.batch->failure);
   landed_.push_back(std::exchange(each.batch, nullptr));
   return true;
 }
 
 void batcher_core::send(sender& by, std::byte* on_gpu) noexcept {
   item_batch& batch = *by.batch;
-  stream_handle const stream = by.line.stream();
+  stream_handle stream = by.line.stream();
   const std::size_t bytes = batch.size * handlers_.item_bytes;
-  const auto failure = gpu_.attempt(stream, [&] {
+  by.line.send([&] {
     the_driver().copy(on_gpu, batch.items, bytes, stream);
     batch.failure =
         gpu_.named_failure_of([&] { handlers_.launch(stream, batch.key, on_gpu, batch.size); });
     if (!batch.failure) the_driver().copy(batch.items, on_gpu, bytes, stream);
-    by.line.mark_end();
   });
-  by.sent = !failure;
-  if (!batch.failure) batch.failure = failure;
 }
 
 bool batcher_core::advance_stepping(std::size_t place) noexcept {

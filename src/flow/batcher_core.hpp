@@ -12,6 +12,7 @@
 #include "flow/admission.hpp"
 #include "flow/batch_pool.hpp"
 #include "flow/flow_memory.hpp"
+#include "flow/gpu_access.hpp"
 #include "flow/service.hpp"
 #include "host/work_board.hpp"
 
@@ -22,6 +23,8 @@ namespace headrace::detail {
 /// cache.
 class batcher_core {
  public:
+  static constexpr const char* name = "batcher";
+
   /// Needs `where` entered.
   batcher_core(item_handlers handlers, const batcher_options& options, const batcher_plan& plan,
                const engine_settings& settings, const context& where);
@@ -31,17 +34,16 @@ class batcher_core {
 
   // For any thread.
   std::size_t push(item_key key, const std::byte* items, std::size_t count, bool block);
-  void finish_items() noexcept;
+  void finish() noexcept;
   [[nodiscard]] std::exception_ptr take_failure() noexcept { return failure_.take(); }
 
  private:
   using clock = std::chrono::steady_clock;
 
   struct sender {
-    explicit sender(const context& where) : line(where) {}
+    explicit sender(const gpu_access& gpu) : line(gpu) {}
     track line;
     item_batch* batch = nullptr;
-    bool sent = false;  // Or else its calls have failed, and there is nothing to wait for.
   };
 
   struct stepping {
@@ -74,6 +76,11 @@ class batcher_core {
   first_failure failure_;
   std::atomic<int> finishers_{0};
   std::atomic<bool> stopping_{false};
+  exit_watch at_exit_{[this] {
+    ++finishers_;
+    pool_.announce();
+    return places_.empty();
+  }};
 
   // The submit thread's own. Each list is oldest first, and has room for every batch.
   std::vector<item_batch*> forming_;

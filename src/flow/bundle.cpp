@@ -19,7 +19,7 @@ constexpr std::size_t most_host_copies =
 }  // namespace
 
 bundle::bundle(const gpu_access& gpu, const memory& room, const means& with, bool capture)
-    : gpu_(gpu), track_(gpu.where()), launcher_(gpu, capture), room_(room), with_(with) {
+    : track_(gpu), launcher_(gpu, capture), room_(room), with_(with) {
   to_launch_.reserve(launcher::most_jobs);
   members_.reserve(most_members);
   host_copies_.reserve(most_host_copies);
@@ -28,7 +28,7 @@ bundle::bundle(const gpu_access& gpu, const memory& room, const means& with, boo
 
 std::size_t bundle::pack(job_list& waiting) noexcept {
   std::array<std::size_t, 3> by_role{};
-  const auto of_role = [&](role use) -> std::size_t& {
+  const auto of_role = [&](operand_role use) -> std::size_t& {
     return by_role[static_cast<std::size_t>(use)];
   };
   std::size_t used = 0;
@@ -44,13 +44,14 @@ std::size_t bundle::pack(job_list& waiting) noexcept {
       of_role(array.use) += round_up(array.bytes, array_alignment);
     }
   }
-  uploaded_ = {.offset = 0, .size = of_role(role::in) + of_role(role::inout)};
-  downloaded_ = {.offset = of_role(role::in), .size = of_role(role::inout) + of_role(role::out)};
+  uploaded_ = {.offset = 0, .size = of_role(operand_role::in) + of_role(operand_role::inout)};
+  downloaded_ = {.offset = of_role(operand_role::in),
+                 .size = of_role(operand_role::inout) + of_role(operand_role::out)};
 
   // From here on, where the next array of each role goes.
-  of_role(role::in) = 0;
-  of_role(role::inout) = downloaded_.offset;
-  of_role(role::out) = uploaded_.end();
+  of_role(operand_role::in) = 0;
+  of_role(operand_role::inout) = downloaded_.offset;
+  of_role(operand_role::out) = uploaded_.end();
   std::byte* next_copy = room_.on_host + downloaded_.end();
   filling_ = true;
   host_copies_.clear();
@@ -64,7 +65,9 @@ std::size_t bundle::pack(job_list& waiting) noexcept {
     for (job_array& array : work->body->arrays()) {
       std::size_t& offset = of_role(array.use);
       array.on_gpu = room_.on_gpu + offset;
-      if (array.use != role::out) add_host_copy(room_.on_host + offset, array.host, array.bytes);
+      if (array.use != operand_role::out) {
+        add_host_copy(room_.on_host + offset, array.host, array.bytes);
+      }
       offset += round_up(array.bytes, array_alignment);
     }
   }
@@ -118,7 +121,7 @@ void bundle::queue_copies(job::kind what, direction way) {
 }
 
 void bundle::send() noexcept {
-  const std::exception_ptr failure = gpu_.attempt(track_.stream(), [&] {
+  track_.send([&] {
     driver& device = the_driver();
     if (uploaded_.size != 0) {
       device.copy(room_.on_gpu, room_.on_host, uploaded_.size, track_.stream());
@@ -131,23 +134,7 @@ void bundle::send() noexcept {
       device.copy(room_.on_host + downloaded_.offset, room_.on_gpu + downloaded_.offset,
                   downloaded_.size, track_.stream());
     }
-    track_.mark_end();
   });
-  sent_ = !failure;
-  fail_all(failure);
-}
-
-bool bundle::returned() noexcept {
-  bool ended = true;
-  if (sent_) fail_all(gpu_.attempt(track_.stream(), [&] { ended = track_.ended(); }));
-  return ended;
-}
-
-void bundle::fail_all(const std::exception_ptr& failure) noexcept {
-  if (!failure) return;
-  for (const member& each : members_) {
-    if (!each.work->failure) each.work->failure = failure;
-  }
 }
 
 std::size_t bundle::unpack() noexcept {
@@ -155,12 +142,15 @@ std::size_t bundle::unpack() noexcept {
   host_copies_.clear();
   part_ends_.clear();
   for (const auto& [work, staged] : members_) {
+    track_.blame(work->failure);
     if (work->failure) continue;
     if (work->what == job::kind::download) add_host_copy(work->copy.dst, staged, work->copy.bytes);
     if (!work->body) continue;
     for (const job_array& array : work->body->arrays()) {
       const auto offset = static_cast<std::byte*>(array.on_gpu) - room_.on_gpu;
-      if (array.use != role::in) add_host_copy(array.host, room_.on_host + offset, array.bytes);
+      if (array.use != operand_role::in) {
+        add_host_copy(array.host, room_.on_host + offset, array.bytes);
+      }
     }
   }
   return close_parts();

@@ -3,9 +3,9 @@
 #include <cstddef>
 #include <vector>
 
+#include "flow/gpu_access.hpp"
 #include "flow/job.hpp"
 #include "flow/launcher.hpp"
-#include "flow/service.hpp"
 #include "transfer/shaped_request.hpp"
 
 namespace headrace::detail {
@@ -35,7 +35,7 @@ class bundle {
   /// Any thread may run any part, of the filling or later of the emptying.
   void copy_part(std::size_t part) const noexcept;
   void send() noexcept;
-  [[nodiscard]] bool returned() noexcept;
+  [[nodiscard]] bool returned() noexcept { return track_.ended(); }
   /// Returns the number of parts that empty the memory.
   std::size_t unpack() noexcept;
   void hand_over(mailbox& finished) noexcept;
@@ -44,14 +44,12 @@ class bundle {
   void add_host_copy(void* dst, const void* src, std::size_t size) noexcept;
   std::size_t close_parts() noexcept;
   void queue_copies(job::kind what, direction way);
-  void fail_all(const std::exception_ptr& failure) noexcept;
 
   struct member {
     job* work = nullptr;
     std::byte* staged = nullptr;  // Of a copy.
   };
 
-  const gpu_access& gpu_;
   track track_;
   launcher launcher_;
   memory room_;
@@ -60,7 +58,6 @@ class bundle {
   std::vector<job*> to_launch_;
   extent uploaded_{};
   extent downloaded_{};
-  bool sent_ = false;
 
   bool filling_ = true;
   std::vector<piece> host_copies_;

@@ -6,19 +6,28 @@
 namespace headrace {
 namespace detail {
 
-std::exception_ptr job::finish() noexcept {
+bool job::finish() noexcept {
   body.reset();  // What the callback has captured is gone by the time anyone hears.
-  std::exception_ptr thrown;
-  if (state_.exchange(state::done) == state::has_completion) {
-    thrown = failure_of([this] { std::exchange(completion_, nullptr)(failure); });
-  }
+  if (state_.exchange(state::done) == state::has_completion) return false;
   bell_.ring();
+  release();
+  return true;
+}
+
+std::exception_ptr job::complete() noexcept {
+  const std::exception_ptr thrown =
+      failure_of([this] { std::exchange(completion_, nullptr)(failure); });
   release();
   return thrown;
 }
 
+bool& job::may_wait_here() noexcept {
+  thread_local bool may = false;
+  return may;
+}
+
 bool job::needs_this_thread() const noexcept {
-  return this_threads_service() == queue_;
+  return this_threads_service() == queue_ && !may_wait_here();
 }
 
 void job::await(std::optional<std::chrono::nanoseconds> limit) noexcept {
@@ -49,13 +58,13 @@ bool outcome(job* awaited, const char* name, std::optional<std::chrono::nanoseco
     api_call(name, 0, [&] {
       if (limit && limit->count() <= 0) return;
       if (awaited->needs_this_thread()) {
-        fail(errc::invalid_state, "a queue's callback cannot wait for one of its jobs; use then");
+        fail(errc::invalid_state, "a launch callback cannot wait for a job of its own queue");
       }
       awaited->await(limit);
     });
     if (!awaited->done()) return false;
   }
-  if (awaited->failure) std::rethrow_exception(awaited->failure);
+  rethrow_to_caller(awaited->failure);
   return true;
 }
 
@@ -85,7 +94,7 @@ void future::wait() const {
   detail::outcome(job_, "wait", {});
 }
 
-void future::then(std::function<void(std::exception_ptr)> completion) && {
+void future::trade_for(std::function<void(std::exception_ptr)> completion) {
   detail::api_call("then", 0, [&] {
     if (!completion) detail::fail(errc::invalid_argument, "the function is empty");
   });

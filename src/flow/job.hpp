@@ -28,11 +28,20 @@ class job {
   piece copy;
   kind what = kind::arrays;
   bool kernels_reach = false;  ///< The GPU's side of a copy.
-  std::size_t bytes = 0;       ///< That it takes in staging memory, with padding.
+  bool managed = false;   ///< An array is, which the host may be unable to touch while kernels run.
+  std::size_t bytes = 0;  ///< That it takes in staging memory, with padding.
   std::exception_ptr failure;
 
-  /// For the queue, last of all. Returns what a completion callback has thrown.
-  [[nodiscard]] std::exception_ptr finish() noexcept;
+  // For the queue, last of all.
+  bool has_place = true;
+  [[nodiscard]] bool has_completion() const noexcept { return state_ == state::has_completion; }
+  /// Makes the future ready. False if there is a completion callback instead, for `complete` to
+  /// call.
+  [[nodiscard]] bool finish() noexcept;
+  /// Returns what the callback has thrown.
+  [[nodiscard]] std::exception_ptr complete() noexcept;
+  /// Set on the one thread of a queue that no future depends on.
+  static bool& may_wait_here() noexcept;
 
   // For the future.
   [[nodiscard]] bool done() const noexcept { return state_ == state::done; }

@@ -20,7 +20,7 @@ std::size_t slice_bytes(const copy_request& whole) {
 
 large_jobs::large_jobs(const gpu_access& gpu, engine_core& engine, mailbox& finished)
     : gpu_(gpu), engine_(engine), finished_(finished) {
-  for (std::size_t nth = 0; nth < runner_count; ++nth) runners_.emplace_back(gpu.where());
+  for (std::size_t nth = 0; nth < runner_count; ++nth) runners_.emplace_back(gpu);
 }
 
 void large_jobs::add(job& added) noexcept {
@@ -84,11 +84,10 @@ void large_jobs::allocate(runner& on) {
     if (!short_of_memory_) throw;
     return;
   }
-  pool_used_ = true;
   auto* next = static_cast<std::byte*>(on.memory);
   for (job_array& array : on.work->body->arrays()) {
     array.on_gpu = std::exchange(next, next + round_up(array.bytes, array_alignment));
-    if (array.use != role::out && array.bytes != 0) {
+    if (array.use != operand_role::out && array.bytes != 0) {
       on.to_copy.push_back({.dst = array.on_gpu, .src = array.host, .bytes = array.bytes});
     }
   }
@@ -100,13 +99,15 @@ bool large_jobs::step(runner& on) {
   job& work = *on.work;
   if (!on.to_copy.empty() || !on.slices.empty()) return step_copies(on);
   if (on.now == phase::before_launch) {
-    work.failure = gpu_.named_failure_of([&] { work.body->launch(on.line.stream()); });
-    on.line.mark_end();
+    on.line.send([&] {
+      work.failure = gpu_.named_failure_of([&] { work.body->launch(on.line.stream()); });
+    });
     on.now = phase::computing;
   } else if (on.now == phase::computing) {
     if (!on.line.ended()) return false;
+    on.line.blame(work.failure);
     for (const job_array& array : work.body->arrays()) {
-      if (!work.failure && array.use != role::in && array.bytes != 0) {
+      if (!work.failure && array.use != operand_role::in && array.bytes != 0) {
         on.to_copy.push_back({.dst = array.host, .src = array.on_gpu, .bytes = array.bytes});
       }
     }
@@ -139,7 +140,8 @@ void large_jobs::end(runner& on) noexcept {
   on.to_copy.clear();
   if (void* const memory = std::exchange(on.memory, nullptr)) {
     const auto give_back = [&] { the_driver().free_in_order(memory, on.line.stream()); };
-    if (gpu_.attempt(give_back)) gpu_.attempt(give_back);
+    if (gpu_.attempt(give_back)) static_cast<void>(gpu_.attempt(give_back));
+    pool_used_ = std::chrono::steady_clock::now();
   }
   short_of_memory_ = false;
   --unfinished_;
@@ -147,11 +149,15 @@ void large_jobs::end(runner& on) noexcept {
   finished_.bell.ring();
 }
 
-void large_jobs::trim() noexcept {
-  if (!std::exchange(pool_used_, false)) return;
+std::optional<backoff::duration> large_jobs::trim() noexcept {
+  if (!pool_used_) return {};
+  const auto left = *pool_used_ + std::chrono::seconds(1) - std::chrono::steady_clock::now();
+  if (left.count() > 0) return left;
+  pool_used_.reset();
   for (const runner& each : runners_) {
-    gpu_.attempt([&] { the_driver().synchronize(each.line.stream()); });
+    static_cast<void>(gpu_.attempt([&] { the_driver().synchronize(each.line.stream()); }));
   }
+  return {};
 }
 
 }  // namespace headrace::detail

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <deque>
 #include <memory>
+#include <optional>
 
+#include "flow/gpu_access.hpp"
 #include "flow/job.hpp"
-#include "flow/service.hpp"
 #include "transfer/engine_core.hpp"
 
 namespace headrace::detail {
@@ -22,14 +24,15 @@ class large_jobs {
   /// Takes a short step for each job that is under way. Returns whether any moved.
   bool advance() noexcept;
   [[nodiscard]] bool busy() const noexcept { return unfinished_ != 0; }
-  /// Lets the driver's pool give back what the jobs have used. Only while none is under way.
-  void trim() noexcept;
+  /// While none is under way: lets the driver's pool give back what jobs have used, unless that was
+  /// lately, since mapping it again would take long. Returns when to call again, if at all.
+  std::optional<backoff::duration> trim() noexcept;
 
  private:
   enum class phase { before_launch, computing, after_launch };
 
   struct runner {
-    explicit runner(const context& where) : line(where) {}
+    explicit runner(const gpu_access& gpu) : line(gpu) {}
 
     track line;
     job* work = nullptr;
@@ -54,7 +57,7 @@ class large_jobs {
   job_list waiting_huge_;
   std::size_t unfinished_ = 0;
   bool short_of_memory_ = false;  // Until a job ends.
-  bool pool_used_ = false;
+  std::optional<std::chrono::steady_clock::time_point> pool_used_;
 };
 
 }  // namespace headrace::detail

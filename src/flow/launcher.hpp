@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <span>
 
+#include "flow/gpu_access.hpp"
 #include "flow/job.hpp"
-#include "flow/service.hpp"
 
 namespace headrace::detail {
 

@@ -25,7 +25,8 @@ std::size_t bytes_of_row(const std::string& name, dtype type, const dims& shape)
 }
 
 column check_streamed(const std::string& name, const any_operand& given) {
-  if (given.use != (given.source ? role::in : role::out) || (given.source && given.sink)) {
+  if (given.use != (given.source ? operand_role::in : operand_role::out) ||
+      (given.source && given.sink)) {
     fail(errc::invalid_argument, name,
          " must be either a source that is read or a sink that is written");
   }
@@ -43,7 +44,7 @@ column check_array(const std::string& name, const any_operand& given) {
   const dims& shape = array.shape();
   if (shape.size() == 0) fail(errc::invalid_argument, name, " has no dimensions, and so no rows");
   const checked_view checked = check_view(name.c_str(), array);
-  if (given.use != role::in) check_writable(array, checked);
+  if (given.use != operand_role::in) check_writable(array, checked);
   const auto dense = check_view(name.c_str(), {array.data(), array.type(), shape}).side.strides;
   if (checked.side.strides != dense || checked.swapped) {
     fail(errc::invalid_argument, name, ", of shape ", to_text(shape), " and byte strides ",
@@ -104,7 +105,7 @@ column_set check_operands(std::span<const any_operand> operands) {
     }
     checked.rows = rows;
   }
-  if (sources != (checked.rows ? 0 : 1)) {
+  if (sources != (checked.rows ? 0U : 1U)) {
     fail(errc::invalid_argument,
          "the length must come from arrays or from one source, but there are ", sources,
          " sources and ", checked.rows ? "arrays too" : "no arrays");

@@ -29,7 +29,7 @@ template <class Work>
 void pipeline_gpu::queue_stage(gpu_stage which, std::size_t chunk, const Work& work) {
   if (!used_[which]) return;
   driver& device = the_driver();
-  stream_handle const stream = slots_.gear.stream(which);
+  stream_handle stream = slots_.gear.stream(which);
   stage_events& own = slots_.gear.events(chunk, which);
   const auto before = awaited(which, chunk);
   own.start_recorded =
@@ -55,7 +55,7 @@ double pipeline_gpu::busy_seconds(gpu_stage which, std::size_t chunk) const {
 }
 
 void pipeline_gpu::queue_copies(gpu_stage which, const chunk& part) {
-  stream_handle const stream = slots_.gear.stream(which);
+  stream_handle stream = slots_.gear.stream(which);
   pieces_.clear();
   for (std::size_t nth = 0; nth < slots_.columns(); ++nth) {
     const column& each = slots_.at(nth);
@@ -107,7 +107,8 @@ bool pipeline_gpu::landed(std::size_t chunk) {
   for (const auto& copy : flights_[slot]) copy->wait();
   flights_[slot].clear();
 
-  constexpr std::array names{stage::upload, stage::compute, stage::download};
+  constexpr std::array names{pipeline_stage::upload, pipeline_stage::compute,
+                             pipeline_stage::download};
   for (const gpu_stage which : {uploading, computing, downloading}) {
     if (!used_[which]) continue;
     const double seconds = busy_seconds(which, chunk);

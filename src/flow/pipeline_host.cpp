@@ -86,7 +86,7 @@ void pipeline_host::fill(const chunk& part) {
 bool pipeline_host::filled(std::size_t chunk) {
   const std::size_t slot = slots_.slot_of(chunk);
   if (!board_.done(slot)) return false;
-  log_.add(stage::staging, chunk, board_.ran(slot));
+  log_.add(pipeline_stage::staging, chunk, board_.ran(slot));
   return true;
 }
 
@@ -112,7 +112,8 @@ bool pipeline_host::emptied(std::size_t chunk) {
   const std::size_t slot = slots_.slot_of(chunk);
   if (!board_.done(slot)) return false;
   if (const auto failure = work_[slot].failure.take()) std::rethrow_exception(failure);
-  log_.add(slots_.host_stage ? stage::host_stage : stage::staging, chunk, board_.ran(slot));
+  log_.add(slots_.host_stage ? pipeline_stage::host_stage : pipeline_stage::staging, chunk,
+           board_.ran(slot));
   return true;
 }
 

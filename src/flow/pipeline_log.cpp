@@ -7,11 +7,11 @@
 namespace headrace::detail {
 
 void pipeline_log::add(const stage_span& span) {
-  report_.busy_seconds[static_cast<std::size_t>(span.which)] += span.seconds;
+  report_.busy_seconds[span.which] += span.seconds;
   if (keeps_timeline()) report_.timeline.push_back(span);
 }
 
-void pipeline_log::add(stage which, std::size_t chunk, work_board::interval ran) {
+void pipeline_log::add(pipeline_stage which, std::size_t chunk, work_board::interval ran) {
   if (ran.start == ran.end) return;
   const double start = seconds_at(ran.start);
   add({.which = which,
@@ -19,13 +19,13 @@ void pipeline_log::add(stage which, std::size_t chunk, work_board::interval ran)
        .start_seconds = start,
        .seconds = seconds_at(ran.end) - start});
 
-  auto& recent = recent_[static_cast<std::size_t>(which)];
+  auto& recent = recent_[which];
   work_board::interval merged = ran;
   std::erase_if(recent, [&](const work_board::interval& old) {
     const std::chrono::duration<double> shared =
         std::min(old.end, ran.end) - std::max(old.start, ran.start);
     if (shared.count() <= 0) return false;
-    report_.busy_seconds[static_cast<std::size_t>(which)] -= shared.count();
+    report_.busy_seconds[which] -= shared.count();
     merged = {.start = std::min(old.start, merged.start), .end = std::max(old.end, merged.end)};
     return true;
   });

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <map>
 #include <vector>
 
 #include <headrace/pipeline_report.hpp>
@@ -27,13 +28,13 @@ class pipeline_log {
   /// For a stage that does one thing at a time.
   void add(const stage_span& span);
   /// For one whose spans may overlap, and come somewhat out of order. Time counts once.
-  void add(stage which, std::size_t chunk, work_board::interval ran);
+  void add(pipeline_stage which, std::size_t chunk, work_board::interval ran);
 
  private:
   pipeline_report& report_;
   bool timeline_;
   clock::time_point start_ = clock::now();
-  std::array<std::vector<work_board::interval>, pipeline_report::stages> recent_;  // Disjoint.
+  std::map<pipeline_stage, std::vector<work_board::interval>> recent_;  // Disjoint.
 };
 
 }  // namespace headrace::detail

@@ -1,9 +1,9 @@
 #include <headrace/pipeline_report.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <iomanip>
-#include <numeric>
 #include <ostream>
 #include <sstream>
 
@@ -33,7 +33,7 @@ class trace_writer {
     double start = std::round(span.start_seconds * 1e9) / 1e3;
     const double end = std::round((span.start_seconds + span.seconds) * 1e9) / 1e3;
     const auto nth_stage = static_cast<std::size_t>(span.which);
-    std::vector<double>& ends = track_ends_.at(nth_stage);
+    std::vector<double>& ends = track_ends_[span.which];
     const auto nth = static_cast<std::size_t>(
         std::ranges::find_if(ends, [&](double last) { return last <= start + clock_error; }) -
         ends.begin());
@@ -58,25 +58,32 @@ class trace_writer {
  private:
   std::ostream& to_;
   std::ostringstream text_ = plain_numbers(3);
-  std::array<std::vector<double>, pipeline_report::stages> track_ends_;  // In microseconds.
+  std::map<pipeline_stage, std::vector<double>> track_ends_;  // In microseconds.
 };
 
 }  // namespace
 
-std::string_view name_of(stage which) noexcept {
-  constexpr std::array<std::string_view, pipeline_report::stages> names{
-      "source", "staging", "upload", "compute", "download", "host_stage", "sink"};
+std::string_view name_of(pipeline_stage which) noexcept {
+  constexpr std::array<std::string_view, 7> names{"source",   "staging",    "upload", "compute",
+                                                  "download", "host_stage", "sink"};
   const auto nth = static_cast<std::size_t>(which);
   return nth < names.size() ? names[nth] : "";
 }
 
-stage pipeline_report::bottleneck() const noexcept {
-  return static_cast<stage>(std::ranges::max_element(busy_seconds) - busy_seconds.begin());
+pipeline_stage pipeline_report::bottleneck() const noexcept {
+  const auto busiest =
+      std::ranges::max_element(busy_seconds, {}, [](const auto& each) { return each.second; });
+  return busiest != busy_seconds.end() ? busiest->first : pipeline_stage::compute;
 }
 
 double pipeline_report::overlap() const noexcept {
-  const double in_a_row = std::accumulate(busy_seconds.begin(), busy_seconds.end(), 0.0);
-  const double to_hide = in_a_row - std::ranges::max(busy_seconds);
+  double in_a_row = 0;
+  double longest = 0;
+  for (const auto& [which, time] : busy_seconds) {
+    in_a_row += time;
+    longest = std::max(longest, time);
+  }
+  const double to_hide = in_a_row - longest;
   return to_hide > 0 ? std::clamp((in_a_row - seconds) / to_hide, 0.0, 1.0) : 0;
 }
 
@@ -86,7 +93,7 @@ void pipeline_report::write_trace(std::ostream& to) const {
                  "write_trace: there is no timeline; run with {.timeline = true}");
   }
   std::vector<stage_span> spans = timeline;
-  std::ranges::stable_sort(spans, {}, &stage_span::start_seconds);
+  std::ranges::sort(spans, {}, &stage_span::start_seconds);
   trace_writer writer(to);
   for (const stage_span& span : spans) writer.add(span);
   if (!(to << "\n]}\n").flush()) {
@@ -102,9 +109,8 @@ std::ostream& operator<<(std::ostream& to, const pipeline_report& report) {
   if (report.cancelled) text << ", cancelled";
   if (report.chunks == 0) return to << text.view();
   const char* before = "; busy: ";
-  for (std::size_t nth = 0; nth < pipeline_report::stages; ++nth) {
-    if (report.busy_seconds[nth] == 0) continue;
-    text << before << name_of(static_cast<stage>(nth)) << ' ' << report.busy_seconds[nth] * 1e3;
+  for (const auto& [which, time] : report.busy_seconds) {
+    text << before << name_of(which) << ' ' << time * 1e3;
     before = ", ";
   }
   text << "; overlap " << report.overlap() << "; bottleneck: " << name_of(report.bottleneck());

@@ -140,7 +140,7 @@ class pipeline_run {
       if (!each.operand->sink) continue;
       const auto start = pipeline_log::clock::now();
       each.operand->sink({slots_.in_slot(nth, index), at(index).rows * each.row_bytes}, at(index));
-      log_.add(stage::sink, index, {.start = start, .end = pipeline_log::clock::now()});
+      log_.add(pipeline_stage::sink, index, {.start = start, .end = pipeline_log::clock::now()});
     }
     report_.rows += at(index).rows;
     ++report_.chunks;

@@ -15,7 +15,7 @@ pipeline_source::pipeline_source(const pipeline_slots& slots, std::size_t column
 std::size_t pipeline_source::take(std::size_t chunk, pipeline_log& log) {
   const answer& given = answers_[slots_.slot_of(chunk)];
   if (given.failure) std::rethrow_exception(given.failure);
-  log.add(stage::source, chunk, given.ran);
+  log.add(pipeline_stage::source, chunk, given.ran);
   return given.rows;
 }
 
@@ -26,6 +26,7 @@ void pipeline_source::release(std::size_t chunks) noexcept {
 
 void pipeline_source::stop() noexcept {
   stopping_ = true;
+  interrupt_.request_stop();
   bell_.ring();
 }
 
@@ -35,10 +36,12 @@ void pipeline_source::serve() noexcept {
                 worker_pool::spin_time);
     if (stopping_) return;
     answer made{.ran = {.start = work_board::clock::now()}};
-    cancelled_ = slots_.options.stop.stop_requested();
-    if (!cancelled_) made.failure = failure_of([&] { made.rows = read_rows(chunk); });
+    if (!slots_.options.stop.stop_requested()) {
+      made.failure = failure_of([&] { made.rows = read_rows(chunk); });
+    }
     made.ran.end = work_board::clock::now();
     const bool last = made.rows == 0;
+    if (last) cancelled_ = slots_.options.stop.stop_requested();
     answers_[slots_.slot_of(chunk)] = std::move(made);
     answered_ = chunk + 1;
     reader_.ring();
@@ -53,7 +56,7 @@ std::size_t pipeline_source::read_rows(std::size_t chunk) const {
   const std::span slot(slots_.in_slot(column_, chunk), slots_.plan.chunk_rows * input.row_bytes);
   std::size_t filled = 0;
   do {
-    const std::size_t bytes = input.operand->source(slot.subspan(filled));
+    const std::size_t bytes = input.operand->source(slot.subspan(filled), interrupt_.get_token());
     if (bytes > slot.size() - filled) {
       fail(errc::invalid_argument,
            "the source returned more than the slot holds; return the count "

@@ -2,7 +2,8 @@
 
 #include <atomic>
 #include <exception>
-#include <optional>
+#include <functional>
+#include <stop_token>
 #include <thread>
 #include <vector>
 
@@ -28,7 +29,7 @@ class pipeline_source {
   std::size_t take(std::size_t chunk, pipeline_log& log);
   /// Says that the chunks before this one need their slots no more.
   void release(std::size_t chunks) noexcept;
-  /// Makes no further call.
+  /// Interrupts a call that is under way, and makes no further one.
   void stop() noexcept;
   /// After the end: whether it came by the user's request.
   [[nodiscard]] bool cancelled() const noexcept { return cancelled_; }
@@ -52,6 +53,9 @@ class pipeline_source {
   std::atomic<std::size_t> released_{0};
   std::atomic<bool> stopping_{false};
   doorbell bell_;
+  std::stop_source interrupt_;  // For a call that is under way.
+  std::stop_callback<std::function<void()>> on_cancel_{slots_.options.stop,
+                                                       [this] { interrupt_.request_stop(); }};
   std::vector<std::jthread> thread_;
 };
 

@@ -10,22 +10,17 @@ using namespace detail;
 
 constexpr std::size_t largest_capacity = 1U << 24U;
 
-queue_core& live(const std::shared_ptr<queue_core>& core) {
-  if (!core) fail(errc::invalid_state, "the queue was moved from");
-  return *core;
-}
-
-/// While the queue is still whole, since callbacks may submit more.
-void finish_jobs(const std::shared_ptr<queue_core>& core) noexcept {
-  if (core && !forked() && this_threads_service() != core.get()) core->places().await_empty();
-}
-
 template <class MakeBody>
 std::optional<future> submit_job(const std::shared_ptr<queue_core>& owner, bool block,
                                  const piece& copy, const MakeBody& make_body) {
   return api_call(block ? "submit" : "try_submit", copy.bytes, [&]() -> std::optional<future> {
-    queue_core& core = live(owner);
-    if (block && this_threads_service() == &core) {
+    queue_core& core = live_service(owner);
+    const bool in_callback = this_threads_service() == &core;
+    if (in_callback && !job::may_wait_here()) {
+      fail(errc::invalid_state,
+           "a launch callback cannot submit to its own queue; do so from then");
+    }
+    if (block && in_callback) {
       core.places().enter_anyway();
     } else if (core.places().enter(1, block) == 0) {
       return {};
@@ -67,13 +62,13 @@ queue::queue(const queue_options& options) {
 queue::queue(queue&&) noexcept = default;
 
 queue& queue::operator=(queue&& other) noexcept {
-  finish_jobs(core_);
+  finish_service(core_);
   core_ = std::move(other.core_);
   return *this;
 }
 
 queue::~queue() {
-  finish_jobs(core_);
+  finish_service(core_);
 }
 
 std::optional<future> queue::accept(bool block,
@@ -90,15 +85,7 @@ std::optional<future> queue::try_submit(const piece& copy) {
 }
 
 void queue::wait() {
-  const std::exception_ptr failure = api_call("wait", 0, [this] {
-    queue_core& core = live(core_);
-    if (this_threads_service() == &core) {
-      fail(errc::invalid_state, "a queue's callback cannot wait for the queue");
-    }
-    core.places().await_empty();
-    return core.take_callback_failure();
-  });
-  if (failure) std::rethrow_exception(failure);
+  wait_for_service(core_);
 }
 
 }  // namespace headrace

@@ -1,7 +1,6 @@
 #include "flow/queue_core.hpp"
 
 #include <algorithm>
-#include <string>
 
 namespace headrace::detail {
 namespace {
@@ -20,12 +19,12 @@ job::kind kind_of_copy(const memory_facts& dst, const memory_facts& src) {
 
 queue_core::queue_core(engine_core& engine, const context& where, const queue_options& options)
     : places_(options.capacity),
-      gpu_("queue", where),
+      gpu_(name, where),
       host_memory_(bundle_count * bundle::bytes,
                    bundle_count * bundle::bytes <= flow_pinned_limit(engine.settings()), where,
                    engine.settings().place),
       gpu_memory_(make_device_memory(bundle_count * bundle::bytes, where)),
-      large_(gpu_, engine, finished_),
+      large_(gpu_, engine, ends_.finished),
       workers_(engine.admit_guest()),
       board_(
           bundle_count,
@@ -41,41 +40,18 @@ queue_core::queue_core(engine_core& engine, const context& where, const queue_op
                        .on_gpu = static_cast<std::byte*>(gpu_memory_.get()) + offset},
         with, options.capture_launches);
   }
-  try {
-    const placement& place = engine.settings().place;
-    completion_thread_ = start_service_thread(this, place, [this] { run_completion_thread(); });
-    submit_thread_ = start_service_thread(this, place, [this] { run_submit_thread(); });
-  } catch (...) {
-    stop();
-    throw;
-  }
+  const placement& place = engine.settings().place;
+  ends_.start(place);
+  submit_thread_ = start_service_thread(this, place, [this] { run_submit_thread(); });
 }
 
 queue_core::~queue_core() {
-  places_.await_empty();
-  stop();
-}
-
-void queue_core::stop() noexcept {
+  finish();
   stopping_ = true;
   inbox_.bell.ring();
-  finished_.bell.ring();
-}
-
-void queue_core::run_completion_thread() noexcept {
-  while (!stopping_) {
-    finished_.bell.await([this] { return !finished_.empty() || stopping_; },
-                         worker_pool::spin_time);
-    for (job_list jobs = finished_.take(); !jobs.empty();) {
-      places_.make_room(1);
-      callback_failure_.note(jobs.pop_front().finish());
-      places_.leave(1);
-    }
-  }
 }
 
 void queue_core::run_submit_thread() noexcept {
-  const auto has_news = [this] { return !inbox_.empty() || stopping_; };
   for (backoff idle; !stopping_;) {
     bool moved = take_in();
     moved = advance_bundles() || moved;
@@ -88,15 +64,23 @@ void queue_core::run_submit_thread() noexcept {
     const auto nap = idle.pause(busy ? backoff::watchful_spin : worker_pool::spin_time);
     if (!nap) continue;
     if (busy) {
-      inbox_.bell.sleep_unless(has_news, nap);
-      continue;
+      sleep(nap);
+    } else {
+      rest();
     }
-    board_.rest();
-    large_.trim();
-    host_ranges_ = {};
-    inbox_.bell.sleep_unless(has_news);
-    finished_.bell.ring();  // So that it is awake by the time the job is done.
   }
+}
+
+void queue_core::sleep(std::optional<backoff::duration> limit) noexcept {
+  inbox_.bell.sleep_unless([this] { return !inbox_.empty() || stopping_; }, limit);
+}
+
+void queue_core::rest() noexcept {
+  board_.rest();
+  host_ranges_ = {};
+  const auto until_trim = large_.trim();
+  sleep(until_trim);
+  ends_.finished.bell.ring();  // So that its thread is awake by the time the job is done.
 }
 
 bool queue_core::take_in() noexcept {
@@ -105,9 +89,9 @@ bool queue_core::take_in() noexcept {
   bool refused = false;
   const auto pass_on = [&](job& next) {
     if (next.failure) {
-      finished_.put(next);
+      ends_.finished.put(next);
       refused = true;
-    } else if (next.bytes > bundle::most_job_bytes) {
+    } else if (next.bytes > bundle::most_job_bytes || next.managed) {
       large_.add(next);
     } else {
       waiting_.push_back(next);
@@ -124,7 +108,7 @@ bool queue_core::take_in() noexcept {
     added.front().failure = failure;
     pass_on(added.pop_front());
   }
-  if (refused) finished_.bell.ring();
+  if (refused) ends_.finished.bell.ring();
   return true;
 }
 
@@ -132,7 +116,7 @@ void queue_core::check(job& added) {
   if (added.body) {
     std::size_t nth = 0;
     for (const job_array& array : added.body->arrays()) {
-      check_host_array(nth++, array);
+      if (check_host_array(nth++, array)) added.managed = true;
       added.bytes += round_up(array.bytes, array_alignment);
       if (added.bytes > std::size_t{PTRDIFF_MAX}) {
         fail(errc::invalid_argument, "the job is larger than any memory");
@@ -151,18 +135,20 @@ void queue_core::check(job& added) {
 
 /// Asking the driver would cost a tenth of a job. An answer that has gone stale can only let
 /// through what was a mistake already.
-void queue_core::check_host_array(std::size_t nth, const job_array& array) {
-  if (array.bytes == 0) return;
+bool queue_core::check_host_array(std::size_t nth, const job_array& array) {
+  if (array.bytes == 0) return false;
   check_range("an operand", array.host, array.bytes);
   const std::size_t address = addresses(array.host, 0).offset;
   extent& known = host_ranges_[address / huge_page_bytes % host_ranges_.size()];
-  if (known.contains(address)) return;
+  if (known.contains(address)) return false;
   const memory_facts facts = check_side("an operand", array.host, array.bytes);
   if (facts.kind == memory_kind::device) {
     fail(errc::invalid_argument, "operand ", nth,
          " is GPU memory; let the launch callback capture it instead");
   }
+  if (facts.kind == memory_kind::managed) return true;
   known = facts.kind == memory_kind::pageable ? facts.host_only : facts.allocation;
+  return false;
 }
 
 std::size_t queue_core::count(phase wanted) const noexcept {
@@ -193,13 +179,14 @@ bool queue_core::advance_bundle(std::size_t nth) noexcept {
   bundle& each = bundles_[nth];
   phase& now = phases_[nth];
   if (now == phase::free && !waiting_.empty() && count(phase::filling) < 2) {
-    start_copying(nth, each.pack(waiting_));
+    const std::size_t parts = each.pack(waiting_);
+    start_copying(nth, gpu_.halted() ? 0 : parts);  // It would fail to be sent.
     now = phase::filling;
   } else if (now == phase::sent && each.returned()) {
     start_copying(nth, each.unpack());
     now = phase::emptying;
   } else if (now == phase::emptying && board_.done(nth)) {
-    each.hand_over(finished_);
+    each.hand_over(ends_.finished);
     now = phase::free;
   } else {
     return false;

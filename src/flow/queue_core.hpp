@@ -8,17 +8,19 @@
 
 #include "flow/admission.hpp"
 #include "flow/bundle.hpp"
+#include "flow/completions.hpp"
 #include "flow/flow_memory.hpp"
 #include "flow/large_jobs.hpp"
 #include "host/work_board.hpp"
 
 namespace headrace::detail {
 
-/// A queue's two threads. The submit thread makes every driver call, and leaves what it can to
-/// others: the engine's workers copy on the host, and the completion thread wakes waiters and runs
-/// their code.
+/// A queue's submit thread. It makes every driver call, and leaves what it can to others: the
+/// engine's workers copy on the host, and `completions` tells the submitters.
 class queue_core {
  public:
+  static constexpr const char* name = "queue";
+
   /// Needs `where` entered.
   queue_core(engine_core& engine, const context& where, const queue_options& options);
   queue_core(const queue_core&) = delete;
@@ -32,21 +34,21 @@ class queue_core {
     inbox_.put(accepted);
     inbox_.bell.ring();
   }
-  [[nodiscard]] std::exception_ptr take_callback_failure() noexcept {
-    return callback_failure_.take();
-  }
+  void finish() noexcept { places_.await_empty(); }
+  [[nodiscard]] std::exception_ptr take_failure() noexcept { return ends_.callback_failure.take(); }
 
  private:
   static constexpr std::size_t bundle_count = 8;
   enum class phase { free, filling, sent, emptying };
 
-  void stop() noexcept;
   void run_submit_thread() noexcept;
-  void run_completion_thread() noexcept;
+  void sleep(std::optional<backoff::duration> limit) noexcept;
+  void rest() noexcept;
 
   bool take_in() noexcept;
   void check(job& added);
-  void check_host_array(std::size_t nth, const job_array& array);
+  /// Returns whether it is managed memory.
+  bool check_host_array(std::size_t nth, const job_array& array);
   bool advance_bundles() noexcept;
   bool advance_bundle(std::size_t nth) noexcept;
   void start_copying(std::size_t nth, std::size_t parts) noexcept;
@@ -54,8 +56,8 @@ class queue_core {
 
   admission places_;
   mailbox inbox_;
-  mailbox finished_;
-  first_failure callback_failure_;
+  completions ends_{this, places_};
+  exit_watch at_exit_{[this] { return places_.empty(); }};
   std::atomic<bool> stopping_{false};
 
   // The submit thread's own.
@@ -71,7 +73,6 @@ class queue_core {
   lane_pool::guest_pass workers_;
   work_board board_;
 
-  std::jthread completion_thread_;
   std::jthread submit_thread_;
 };
 

@@ -1,17 +1,16 @@
-/// What a queue and a batcher share: each is a *service*, with a thread that makes its driver
-/// calls.
+/// The life of a queue or a batcher. Each is a *service*, with threads that finish what it accepts.
+/// Its core has `name`, `finish()`, which waits until it is empty, and `take_failure()`.
 #pragma once
 
+#include <exception>
 #include <functional>
 #include <memory>
-#include <string>
 #include <thread>
-#include <typeinfo>
 #include <utility>
 
-#include "device/handles.hpp"
+#include "base/api_call.hpp"
 #include "flow/failures.hpp"
-#include "host/threads.hpp"
+#include "host/topology.hpp"
 
 namespace headrace::detail {
 
@@ -21,17 +20,30 @@ inline const void*& this_threads_service() noexcept {
   return service;
 }
 
-inline std::jthread start_service_thread(const void* service, const placement& place,
-                                         const std::function<void()>& body) {
-  auto threads = start_threads(1, place.cpus, [service, body](int /*index*/) {
-    this_threads_service() = service;
-    body();
-  });
-  if (threads.empty()) fail(errc::out_of_memory, "the system refused a thread");
-  return std::move(threads.front());
-}
+std::jthread start_service_thread(const void* service, const placement& place,
+                                  const std::function<void()>& body);
 
-/// A service's destructor joins its threads. A forked child has none, and one of them cannot join
+/// Does nothing with null. It leaves the user's own exceptions as they are, which `api_call` would
+/// not.
+void rethrow_to_caller(const std::exception_ptr& failure);
+
+/// At exit, gives a service one second to finish its work, and then one more to fail the rest,
+/// while the program's statics are still there.
+class exit_watch {
+ public:
+  /// `hurry` is called again and again, and returns whether the service is empty.
+  explicit exit_watch(std::function<bool()> hurry);
+  exit_watch(const exit_watch&) = delete;
+  exit_watch& operator=(const exit_watch&) = delete;
+  ~exit_watch();
+
+ private:
+  static void finish_all();
+
+  std::function<bool()> hurry_;
+};
+
+/// A core's destructor joins its threads. A forked child has none, and one of them cannot join
 /// itself.
 template <class Core, class... Arguments>
 std::shared_ptr<Core> make_service(Arguments&&... arguments) {
@@ -45,65 +57,28 @@ std::shared_ptr<Core> make_service(Arguments&&... arguments) {
           }};
 }
 
-/// A service's way to its GPU, which may have been reset, or be torn down by `exit`.
-class gpu_access {
- public:
-  gpu_access(const char* service, const context& where) noexcept
-      : service_(service), where_(where) {}
+template <class Core>
+Core& live_service(const std::shared_ptr<Core>& core) {
+  if (!core) fail(errc::invalid_state, "the ", Core::name, " was moved from");
+  return *core;
+}
 
-  [[nodiscard]] const context& where() const noexcept { return where_; }
+/// For an owner that is about to let go, while it is still whole, since callbacks may add work.
+template <class Core>
+void finish_service(const std::shared_ptr<Core>& core) noexcept {
+  if (core && !forked() && this_threads_service() != core.get()) core->finish();
+}
 
-  /// Runs driver calls in the context, and returns what they throw.
-  template <class Calls>
-  std::exception_ptr attempt(const Calls& calls) const noexcept {
-    const exit_delay delay;
-    return named_failure_of([&] {
-      if (exiting() && !began_during_exit_) fail(errc::invalid_state, "the process is exiting");
-      if (!the_driver().alive(where_)) {
-        fail(errc::device_failure, "GPU ", where_.gpu, " was reset; make a new ", service_);
-      }
-      const context_scope scope(where_);
-      calls();
-    });
-  }
-
-  /// The same for calls that leave work in a stream, which after a failure has ended.
-  template <class Calls>
-  std::exception_ptr attempt(stream_handle stream, const Calls& calls) const noexcept {
-    std::exception_ptr failure = attempt(calls);
-    if (failure) attempt([stream] { drain_after_failure(stream); });
-    return failure;
-  }
-
-  /// Puts the service's name in front of our own errors, and leaves the user's as they are.
-  template <class Action>
-  std::exception_ptr named_failure_of(const Action& action) const noexcept {
-    return failure_of([&] {
-      try {
-        action();
-      } catch (const error& cause) {
-        if (typeid(cause) != typeid(error)) throw;
-        fail(cause.code(), service_, ": ", cause.what());
-      }
-    });
-  }
-
- private:
-  const char* service_;
-  context where_;
-  bool began_during_exit_ = exiting();
-};
-
-/// A stream, and an event that marks the end of its work.
-struct track {
-  explicit track(const context& where) : owner(make_stream(where)), end(make_event(where)) {}
-
-  [[nodiscard]] stream_handle stream() const noexcept { return as_stream(owner); }
-  void mark_end() const { the_driver().record(end.get(), stream()); }
-  [[nodiscard]] bool ended() const { return the_driver().reached(end.get()); }
-
-  owned_handle owner;
-  owned_handle end;
-};
+template <class Core>
+void wait_for_service(const std::shared_ptr<Core>& owner) {
+  rethrow_to_caller(api_call("wait", 0, [&] {
+    Core& core = live_service(owner);
+    if (this_threads_service() == &core) {
+      fail(errc::invalid_state, "a ", Core::name, "'s callback cannot wait for the ", Core::name);
+    }
+    core.finish();
+    return core.take_failure();
+  }));
+}
 
 }  // namespace headrace::detail

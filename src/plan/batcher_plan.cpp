@@ -37,7 +37,9 @@ batcher_plan plan_batcher(const batcher_facts& facts) {
   return {.batch_items = items,
           .batch_bytes = round_up(items * facts.item_bytes, alignment),
           .capacity = full * items,
-          .batches = batches};
+          .batches = batches,
+          .pinned = facts.pinned_limit_bytes != 0 &&
+                    (facts.batch_items || items_in(facts.pinned_limit_bytes) != 0)};
 }
 
 }  // namespace headrace::detail

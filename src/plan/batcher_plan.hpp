@@ -27,6 +27,7 @@ struct batcher_plan {
   /// send.
   std::size_t capacity = 0;
   std::size_t batches = 0;
+  bool pinned = false;  ///< If they fit the limit, or the user has chosen their size.
 };
 
 batcher_plan plan_batcher(const batcher_facts& facts);

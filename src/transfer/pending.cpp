@@ -1,15 +1,11 @@
 #include "transfer/pending.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <cstdlib>
 #include <limits>
 #include <mutex>
 #include <thread>
-#include <tuple>
 #include <utility>
 
 #include "base/process.hpp"
@@ -17,26 +13,8 @@
 namespace headrace::detail {
 namespace {
 
-constinit std::atomic<bool> ever_listed{false};
 // Lets a program without asynchronous downloads skip the lock.
 constinit std::atomic<std::size_t> listed_downloads{0};
-
-/// An `atexit` handler runs after the destructors of all statics made since it was registered. The
-/// exiting thread's thread-locals go before any of them, and that thread is nearly always the
-/// first.
-bool watch_main_thread() noexcept {
-  struct on_exit {
-    on_exit() = default;
-    on_exit(const on_exit&) = delete;
-    on_exit& operator=(const on_exit&) = delete;
-    ~on_exit() { pending_copy::finish_all_at_exit(); }
-  };
-  if (gettid() != getpid()) return false;
-  thread_local const on_exit watch;
-  return true;
-}
-
-const bool main_thread_watched = watch_main_thread();
 
 }  // namespace
 
@@ -46,19 +24,14 @@ struct pending_copy::registry {
   std::size_t longest = 0;  // No listed download is longer.
 
   static registry& get() {
-    static registry* const only = [] {
-      auto* made = new registry;  // Never destroyed: a static `transfer` may outlive it otherwise.
-      std::ignore = std::atexit(finish_all_at_exit);
-      ever_listed = true;
-      return made;
-    }();
+    static auto* const only = new registry;  // A static `transfer` may outlive it otherwise.
     return *only;
   }
 };
 
 pending_copy::pending_copy(host_job* job, host_memory written)
     : job_(job), written_(std::move(written)) {
-  if (!main_thread_watched && !exiting()) watch_main_thread();  // Another thread loaded us.
+  run_at_exit(exit_step::copies, finish_all_at_exit);
   registry& all = registry::get();
   const std::scoped_lock lock(all.mutex);
   const bool download = written_.span.size != 0;
@@ -119,7 +92,6 @@ bool pending_copy::will_write(extent range) {
 }
 
 void pending_copy::finish_all_at_exit() {
-  if (forked() || !ever_listed) return;
   note_exit();
   registry& all = registry::get();
   const std::scoped_lock lock(all.mutex);

@@ -30,6 +30,28 @@ void restore(Item& item) {
   for (std::byte& each : std::as_writable_bytes(std::span(&item, 1))) each = ~each;
 }
 
+template <class Item>
+void push_at_random(hr::batcher<Item>& batcher, item_key keys, std::uint32_t thread,
+                    std::uint32_t each, std::mt19937_64 random) {
+  for (std::uint32_t next = thread * each; next < (thread + 1) * each;) {
+    std::vector<Item> some(
+        std::min<std::size_t>(1 + (random() % (1 + (each / 8))), ((thread + 1) * each) - next));
+    const auto key = static_cast<std::uint16_t>(random() % keys);
+    for (Item& one : some) {
+      one = {.number = next++,
+             .key = key,
+             .rounds_left = static_cast<std::uint16_t>(random() % 4),
+             .load = {}};
+      one.load.back() = static_cast<std::uint8_t>(one.number);
+    }
+    if (!batcher.try_push(key, some.front())) batcher.push(key, some.front());
+    batcher.push(key, std::span(some).subspan(1));
+    if (random() % 4 == 0) {
+      std::this_thread::sleep_for(std::chrono::microseconds(random() % 500));
+    }
+  }
+}
+
 template <std::size_t Padding>
 void send_travellers(std::uint32_t each, const hr::batcher_options& options) {
   using item = traveller<Padding>;
@@ -55,25 +77,8 @@ void send_travellers(std::uint32_t each, const hr::batcher_options& options) {
   {
     std::vector<std::jthread> pushers(threads);
     for (std::uint32_t thread = 0; thread < threads; ++thread) {
-      pushers[thread] = std::jthread([&, thread, random = make_random()]() mutable {
-        for (std::uint32_t next = thread * each; next < (thread + 1) * each;) {
-          std::vector<item> some(std::min<std::size_t>(1 + (random() % (1 + (each / 8))),
-                                                       ((thread + 1) * each) - next));
-          const auto key = static_cast<std::uint16_t>(random() % options.keys);
-          for (item& one : some) {
-            one = {.number = next++,
-                   .key = key,
-                   .rounds_left = static_cast<std::uint16_t>(random() % 4),
-                   .load = {}};
-            one.load.back() = static_cast<std::uint8_t>(one.number);
-          }
-          if (!batcher.try_push(key, some.front())) batcher.push(key, some.front());
-          batcher.push(key, std::span(some).subspan(1));
-          if (random() % 4 == 0) {
-            std::this_thread::sleep_for(std::chrono::microseconds(random() % 500));
-          }
-        }
-      });
+      pushers[thread] = std::jthread(push_at_random<item>, std::ref(batcher), options.keys, thread,
+                                     each, make_random());
     }
   }
   batcher.wait();
@@ -135,9 +140,10 @@ TEST(Batcher, ABatchGoesAtItsDeadline) {
 
 TEST(Batcher, IsBoundedAndItsCallbacksCannotHangIt) {
   gate start;
+  const auto pass = start.passer();
   std::atomic<int> finished{0};
   hr::batcher<int> batcher(
-      [pass = start.passer()](hr::stream_ref, item_key, auto) { pass(); },
+      [&pass](hr::stream_ref, item_key, auto) { pass(); },
       [&](item_key, int item) {
         if (item == -1) {
           EXPECT_TRUE(throws(errc::invalid_state, "try_push", [&] { batcher.push(0, 0); }));

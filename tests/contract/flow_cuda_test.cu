@@ -1,6 +1,6 @@
 /// What only a program compiled by nvcc can show: failed launches, and regrouping on the GPU.
 #include <algorithm>
-#include <array>
+#include <map>
 
 #include <headrace/regroup.cuh>
 
@@ -98,7 +98,9 @@ void regroup_like_a_stable_sort(std::size_t count, hr::item_key keys) {
     const key_from key_of{.round = round, .keys = keys};
     queue_slow_work(stream, 200us);
     groups.regroup(key_of, stream);
-    std::ranges::stable_sort(active, {}, key_of);
+    std::multimap<hr::item_key, item> sorted;
+    for (const item& each : active) sorted.emplace(key_of(each), each);
+    std::ranges::transform(sorted, active.begin(), [](const auto& each) { return each.second; });
     active = active.first(static_cast<std::size_t>(
         std::ranges::lower_bound(active, hr::finished, {}, key_of) - active.begin()));
     ASSERT_TRUE(same(read_device(groups.items().data(), expected.size()), expected))
@@ -117,7 +119,7 @@ TEST_F(CudaFlow, RegroupingIsAStableSortThatLeavesFinishedItemsAlone) {
     regroup_like_a_stable_sort<64>(count, 6);
     regroup_like_a_stable_sort<7>(count, hr::most_keys);
   }
-  regroup_like_a_stable_sort<7>(1'500'001, 1);
+  regroup_like_a_stable_sort<7>(1'100'001, 1);
   regroup_like_a_stable_sort<64>(300'001, 1000);
 }
 

@@ -94,7 +94,7 @@ TEST_F(FlowFault, AllWorkWhenPinsAreRefused) {
   counting_batcher().use();
 }
 
-TEST_F(FlowFault, APipelineTakesManagedMemoryAndAnotherGpu) {
+TEST_F(FlowFault, ManagedMemoryAndAnotherGpuWillDo) {
   auto* const data = static_cast<std::byte*>(emulation().allocate_managed(5000));
   const bytes sent = random_bytes(5000);
   std::ranges::copy(sent, data);
@@ -103,7 +103,9 @@ TEST_F(FlowFault, APipelineTakesManagedMemoryAndAnotherGpu) {
   pipeline.run(in_place, {.chunk_bytes = KiB});
   const hr::stream other(1);
   pipeline.run(in_place, {.after = other});
-  EXPECT_TRUE(same({data, 5000}, mixed(mixed(sent, sent), mixed(sent, sent))));
+  hr::queue({.device = 1}).submit(hr::inout(std::span(data, 5000)), in_place).wait();
+  const bytes twice = mixed(mixed(sent, sent), mixed(sent, sent));
+  EXPECT_TRUE(same({data, 5000}, mixed(twice, twice)));
   EXPECT_TRUE(throws(errc::invalid_argument, "is on GPU 1",
                      [&] { pipeline.run(in_place, {.device = 0, .after = other}); }));
   emulation().free(data);

@@ -95,7 +95,7 @@ TEST(Pipeline, CutsTypedArraysAtWholeRowsAndSaysWhere) {
   EXPECT_TRUE(report.chunks == 11 && report.chunk_rows == 100);
   for (std::size_t n = 0; n < seen.size(); ++n) {
     EXPECT_TRUE(seen[n].index == n && seen[n].first_row == 100 * n &&
-                seen[n].rows == (n < 10 ? 100 : 1));
+                seen[n].rows == (n < 10 ? 100U : 1U));
   }
 }
 
@@ -132,14 +132,11 @@ TEST(Pipeline, RunsAgainOnOtherArraysWithoutAllocating) {
   const std::size_t pinned = pipeline.run(launch, options).pinned_bytes;
 
   const hr::stream stalled;  // Freeing or unpinning would wait for it.
-  const hr::stream other;
   const stall held(stalled);
-  if (!hr::detail::the_driver().describe_gpu(0).serves_in_issue_order) {
-    result.resize(second.size());
-    pipeline.bind(hr::in(second), hr::out(result));
-    EXPECT_EQ(pipeline.run(launch, options).pinned_bytes, pinned);
-    EXPECT_TRUE(same(result, mixed(second, second)));
-  }
+  result.resize(second.size());
+  pipeline.bind(hr::in(second), hr::out(result));
+  EXPECT_EQ(pipeline.run(launch, options).pinned_bytes, pinned);
+  EXPECT_TRUE(same(result, mixed(second, second)));
   EXPECT_EQ(slots.size(), 3);
 }
 
@@ -269,7 +266,7 @@ std::size_t uploads_beside_a_launch(const hr::pipeline_options& given,
   options.timeline = true;
   report = hr::pipeline(hr::inout(std::span(static_cast<std::byte*>(memory.data()), memory.size())))
                .run([](hr::stream_ref s, auto) { queue_slow_work(s, 15ms); }, options);
-  const auto end_of = [&](hr::stage which, std::size_t chunk) {
+  const auto end_of = [&](hr::pipeline_stage which, std::size_t chunk) {
     const auto found = std::ranges::find_if(report.timeline, [&](const hr::stage_span& span) {
       return span.which == which && span.chunk == chunk;
     });
@@ -277,7 +274,10 @@ std::size_t uploads_beside_a_launch(const hr::pipeline_options& given,
   };
   std::size_t count = 0;
   for (std::size_t chunk = 1; chunk < report.chunks; ++chunk) {
-    if (end_of(hr::stage::upload, chunk) < end_of(hr::stage::compute, chunk - 1)) ++count;
+    if (end_of(hr::pipeline_stage::upload, chunk) <
+        end_of(hr::pipeline_stage::compute, chunk - 1)) {
+      ++count;
+    }
   }
   return count;
 }
@@ -286,8 +286,8 @@ TEST(Overlap, UploadsRunBesideLaunchesAndTheReportNamesTheBottleneck) {
   hr::pipeline_report report;
   EXPECT_GE(uploads_beside_a_launch({}, report), 4);
   EXPECT_EQ(hr::name_of(report.bottleneck()), "compute");
-  EXPECT_GE(report.busy(hr::stage::compute), 8 * 0.014);
-  EXPECT_LE(report.busy(hr::stage::compute), report.seconds);
+  EXPECT_GE(report.busy(hr::pipeline_stage::compute), 8 * 0.014);
+  EXPECT_LE(report.busy(hr::pipeline_stage::compute), report.seconds);
   EXPECT_EQ(report.order == hr::issue_order::late_downloads,
             hr::detail::the_driver().describe_gpu(0).serves_in_issue_order);
 }

@@ -136,20 +136,43 @@ TEST(Process, AnIdleQueueBatcherAndPipelineWakeNoThread) {
   });
 }
 
-TEST(Process, ExitBesideABusyQueueAndBatcherKeepsItsStatus) {
+TEST(Process, ExitFinishesAQueuesJobsAndABatchersItemsBeforeAnyStaticGoes) {
   expect_to_pass_alone([] {
-    static auto* const both = new bytes(100);
-    static auto* const queue = new hr::queue;
-    static auto* const batcher = new hr::batcher<int>(make_idle_batcher());
-    static void (*const again)() = [] {
-      queue->submit(hr::inout(*both), [](hr::stream_ref s, auto part) { mix_one(s, part, part); })
-          .then([](const std::exception_ptr& failure) {
-            if (!failure) again();
-          });
-    };
-    again();
-    batcher->push(0, std::vector(20, 1));
+    static std::atomic<int> ended{0};
+    hr::queue queue;
+    hr::batcher<int> batcher([](hr::stream_ref, hr::item_key, auto) {},
+                             [](hr::item_key, int) {
+                               ++ended;
+                               return hr::finished;
+                             },
+                             {.batch_items = 8, .deadline = 1h});
+    std::ignore = std::atexit([] { _exit(ended == 21 ? passed : 1); });
+    static const bytes sent(500 * KiB);
+    for (int n = 0; n < 20; ++n) {
+      queue.submit(hr::in(sent), [](hr::stream_ref s, auto) { queue_slow_work(s); })
+          .then([](const std::exception_ptr& failure) { ended += failure ? 0 : 1; });
+    }
+    batcher.push(0, 0);
+    std::exit(1);
+  });
+}
+
+TEST(Process, ExitBesideEndlessJobsAndItemsKeepsItsStatus) {
+  expect_to_pass_alone([] {
+    bytes both(100);
+    hr::queue queue;
+    auto batcher = make_idle_batcher();
+    std::thread([&] {
+      for (;;) {
+        queue.submit(hr::inout(both), [](hr::stream_ref s, auto part) { mix_one(s, part, part); })
+            .wait();
+      }
+    }).detach();
+    batcher.push(0, std::vector(20, 1));
+    std::thread([&] { batcher.wait(); }).detach();
+    std::ignore = std::atexit([] { std::this_thread::sleep_for(100ms); });
     std::this_thread::sleep_for(20ms);
+    std::exit(passed);
   });
 }
 

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <atomic>
 #include <deque>
-#include <set>
 #include <thread>
 
 #include "support/flow.hpp"
@@ -24,7 +23,7 @@ struct mix_job {
   }
 
   [[nodiscard]] testing::AssertionResult right() const {
-    if (auto result = out.holds(mixed(in, before)); !result) return result;
+    if (const auto result = out.holds(mixed(in, before)); !result) return result;
     return same(both, mixed(before, in));
   }
 
@@ -61,23 +60,25 @@ TEST_P(Queue, RunsJobsOfAnySize) {
   }
 }
 
+void submit_at_random(hr::queue& queue, std::mt19937_64 random) {
+  std::deque<mix_job> jobs;
+  std::deque<hr::future> futures;
+  for (int turn = 0; turn < (hr::is_emulated() ? 40 : 2000); ++turn) {
+    futures.push_back(
+        jobs.emplace_back(random() % (turn == 20 ? 600 * KiB : 3 * KiB)).submit_to(queue));
+    if (random() % 16 == 0) futures.back().wait();
+    if (random() % 16 == 0) {
+      std::this_thread::sleep_for(std::chrono::microseconds(random() % 600));
+    }
+  }
+  for (const hr::future& each : futures) each.wait();
+  for (const mix_job& each : jobs) EXPECT_TRUE(each.right());
+}
+
 TEST_P(Queue, ManyThreadsGetTheirOwnResults) {
   std::vector<std::jthread> threads(6);
   for (std::jthread& thread : threads) {
-    thread = std::jthread([this, random = make_random()]() mutable {
-      std::deque<mix_job> jobs;
-      std::deque<hr::future> futures;
-      for (int turn = 0; turn < (hr::is_emulated() ? 40 : 2000); ++turn) {
-        futures.push_back(
-            jobs.emplace_back(random() % (turn == 20 ? 600 * KiB : 3 * KiB)).submit_to(queue));
-        if (random() % 16 == 0) futures.back().wait();
-        if (random() % 16 == 0) {
-          std::this_thread::sleep_for(std::chrono::microseconds(random() % 600));
-        }
-      }
-      for (const hr::future& each : futures) each.wait();
-      for (const mix_job& each : jobs) EXPECT_TRUE(each.right());
-    });
+    thread = std::jthread(submit_at_random, std::ref(queue), make_random());
   }
 }
 
@@ -257,6 +258,27 @@ TEST(QueueLife, DroppingAFutureWaitsForItsJob) {
   EXPECT_EQ(both, bytes(100, std::byte{5}));
 }
 
+TEST(QueueLife, ACompletionThatBlocksHoldsUpNoFutureAndMayWaitForOne) {
+  hr::queue queue({.capacity = 2});
+  gate start;
+  gate resume;
+  std::promise<bool> nested;
+  auto right = nested.get_future();
+  hold_up(queue, start)
+      .then([&queue, pass = resume.passer(),
+             nested = std::move(nested)](const std::exception_ptr&) mutable {
+        pass();
+        mix_job job(100);
+        job.submit_to(queue).wait();
+        nested.set_value(job.right());
+      });
+  start.open();
+  mix_job passing(100);
+  passing.submit_to(queue).wait();
+  resume.open();
+  EXPECT_TRUE(passing.right() && right.get());
+}
+
 TEST(QueueLife, CallbacksCannotHangTheQueue) {
   auto queue = std::make_unique<hr::queue>();
   const auto nothing = [](hr::stream_ref) {};
@@ -265,7 +287,7 @@ TEST(QueueLife, CallbacksCannotHangTheQueue) {
         EXPECT_TRUE(
             throws(errc::invalid_state, "cannot wait for the queue", [&] { queue->wait(); }));
         EXPECT_TRUE(
-            throws(errc::invalid_state, "use then", [&] { queue->submit(nothing).wait(); }));
+            throws(errc::invalid_state, "cannot submit", [&] { queue->submit(nothing).wait(); }));
       })
       .wait();
 

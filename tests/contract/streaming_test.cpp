@@ -64,7 +64,7 @@ TEST(Streaming, TheSourceFillsPinnedMemoryAndIsHeldBackByTheSink) {
       hr::pipeline(hr::source<int>(source), hr::sink<int>(sink))
           .run([](hr::stream_ref, auto, auto) {}, {.chunk_bytes = KiB, .chunks_in_flight = 3});
   EXPECT_EQ(written, 12);
-  EXPECT_GE(report.busy(hr::stage::sink), 0.12);
+  EXPECT_GE(report.busy(hr::pipeline_stage::sink), 0.12);
 }
 
 TEST(Streaming, ASourceThatWaitsForAResultGetsIt) {
@@ -87,7 +87,8 @@ TEST(Streaming, CancellingLosesNothingThatWasRead) {
   std::size_t read = 0;
   bytes received;
   const auto endless = [&](std::span<std::byte> slot) {
-    if ((read += slot.size()) >= 20 * KiB) stopper.request_stop();
+    read += slot.size();
+    if (read >= 20 * KiB) stopper.request_stop();
     return slot.size();
   };
   const auto report =
@@ -95,6 +96,27 @@ TEST(Streaming, CancellingLosesNothingThatWasRead) {
           .run(mix_one, {.chunk_bytes = 2 * KiB, .stop = stopper.get_token()});
   EXPECT_TRUE(report.cancelled);
   EXPECT_TRUE(read == 20 * KiB && received.size() == read);
+}
+
+TEST(Streaming, AFailureOrAStopInterruptsASourceThatWaits) {
+  const auto make = [] {
+    return hr::pipeline(hr::source<int>(
+        [calls = std::make_unique<int>(0)](auto /*slot*/, const std::stop_token& stop) {
+          if (++*calls == 1) return 1;
+          EXPECT_TRUE(eventually([&] { return stop.stop_requested(); }));
+          return 0;
+        }));
+  };
+  const auto failing = [](hr::stream_ref, auto) {
+    std::this_thread::sleep_for(5ms);
+    throw std::runtime_error("no luck");
+  };
+  EXPECT_TRUE(
+      throws(errc::callback_failed, "chunk 0", [&] { make().run(failing, {.chunk_bytes = KiB}); }));
+  std::stop_source stopper;
+  const auto report = make().run([&](hr::stream_ref, auto) { stopper.request_stop(); },
+                                 {.chunk_bytes = KiB, .stop = stopper.get_token()});
+  EXPECT_TRUE(report.cancelled && report.rows == 1);
 }
 
 TEST(Streaming, EachCallbacksFailureNamesItsChunk) {

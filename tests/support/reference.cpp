@@ -111,7 +111,7 @@ bytes converted(byte_view elements, const change& how) {
   bytes made;
   for (std::size_t at = 0; at < elements.size(); at += size_of(how.from)) {
     std::uint64_t bits = 0;
-    std::memcpy(&bits, &elements[at], size_of(how.from));
+    std::memcpy(&bits, &elements[at], std::min(sizeof bits, size_of(how.from)));
     append(made, how.to, encode(how.to, scaled(decode(how.from, bits), how)));
   }
   return made;

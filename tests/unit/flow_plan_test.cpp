@@ -65,14 +65,22 @@ TEST(BatcherPlan, FitsThePinnedLimitAndLeavesABatchForEveryNeed) {
   }
 }
 
+TEST(BatcherPlan, PinsPastTheLimitOnlyForAChosenSize) {
+  batcher_facts facts{.keys = 128, .item_bytes = MiB, .pinned_limit_bytes = 64 * MiB};
+  EXPECT_FALSE(plan_batcher(facts).pinned);
+  facts.batch_items = 1;
+  EXPECT_TRUE(plan_batcher(facts).pinned);
+}
+
 TEST(PipelineReport, CountsOverlappingWorkOnceAndWritesATrace) {
   hr::pipeline_report report{.seconds = 0.005, .rows = 20, .chunks = 2};
   pipeline_log log(report, true);
   const auto now = pipeline_log::clock::now();
-  log.add(hr::stage::staging, 1, {.start = now + 1ms, .end = now + 3ms});
-  log.add(hr::stage::staging, 0, {.start = now, .end = now + 2ms});
-  log.add({.which = hr::stage::compute, .chunk = 1, .start_seconds = 0.001, .seconds = 0.004});
-  EXPECT_NEAR(report.busy(hr::stage::staging), 0.003, 1e-9);
+  log.add(hr::pipeline_stage::staging, 1, {.start = now + 1ms, .end = now + 3ms});
+  log.add(hr::pipeline_stage::staging, 0, {.start = now, .end = now + 2ms});
+  log.add(
+      {.which = hr::pipeline_stage::compute, .chunk = 1, .start_seconds = 0.001, .seconds = 0.004});
+  EXPECT_NEAR(report.busy(hr::pipeline_stage::staging), 0.003, 1e-9);
   EXPECT_NEAR(report.overlap(), 2.0 / 3, 1e-6);
   std::ostringstream text;
   text << report;

@@ -55,8 +55,8 @@ cudaError_t launch(cudaStream_t stream, const OnGpu& on_gpu, const OnHost& on_ho
   return cudaGetLastError();
 }
 
-cudaError_t launch_churn(word* out, const word* in, std::size_t jobs, std::size_t stride,
-                         cudaStream_t stream) {
+cudaError_t launch_strided(word* out, const word* in, std::size_t jobs, std::size_t stride,
+                           cudaStream_t stream) {
   return launch(
       stream,
       [&] {
@@ -82,13 +82,13 @@ cudaError_t launch_combine(word* out, const word* a, const word* b, std::size_t 
       });
 }
 
-cudaError_t launch_job(word* out, const word* in, cudaStream_t stream) {
-  return launch_churn(out, in, 1, job_words, stream);
+cudaError_t launch_churn(word* out, const word* in, std::size_t jobs, cudaStream_t stream) {
+  return launch_strided(out, in, jobs, job_words, stream);
 }
 
 cudaError_t launch_jobs(std::span<job_item> items, cudaStream_t stream) {
   auto* const words = reinterpret_cast<word*>(items.data());
-  return launch_churn(words, words, items.size(), sizeof(job_item) / sizeof(word), stream);
+  return launch_strided(words, words, items.size(), sizeof(job_item) / sizeof(word), stream);
 }
 
 cudaError_t launch_particles(std::span<particle> items, headrace::item_key key,
@@ -109,7 +109,7 @@ std::function<void(particle*, const particle*)> make_device_rounds(std::size_t c
                                                                    cudaStream_t stream) {
   const auto groups = std::make_shared<headrace::regrouper<particle>>(count, particle_keys);
   return [groups, count, stream](particle* results, const particle* start) {
-    groups->reset();
+    groups->restart();
     headrace::copy(groups->items().data(), start, count * sizeof(particle), stream);
     while (!groups->active().empty()) {
       for (headrace::item_key key = 0; key < particle_keys; ++key) {

@@ -39,8 +39,8 @@ cudaError_t launch_combine(word* out, const word* a, const word* b, std::size_t 
 
 inline constexpr std::size_t job_words = 1024;
 
-/// out = churn{}(in), for one job.
-cudaError_t launch_job(word* out, const word* in, cudaStream_t stream);
+/// out = churn{}(in), for so many jobs' words.
+cudaError_t launch_churn(word* out, const word* in, std::size_t jobs, cudaStream_t stream);
 
 struct alignas(64) job_item {
   std::array<word, job_words> words;

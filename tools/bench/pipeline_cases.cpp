@@ -246,7 +246,7 @@ measurement with_host_stage(rig& gear, std::size_t bytes) {
     churn_on_host(out, on_host);
   };
   double slowest = 0;
-  std::vector<contender> contenders{
+  const std::vector<contender> contenders{
       work.enter("headrace", true, by_pipeline(gear, work, {}, host_stage), on_host),
       {.name = "slowest",
        .prepare = [] {},

@@ -95,6 +95,12 @@ measurement beside_upload(rig& gear, std::size_t bytes, bool pinned) {
     });
     upload.get();
   };
+  // A percentile of so many jobs would hide one long stall.
+  std::map<std::string, double> worst;
+  const auto percentile = [&](const std::string& name) {
+    worst[name + "-worst"] = std::ranges::max(jobs.seconds);
+    return percentile_99(jobs.seconds);
+  };
   const auto enter = [&](const char* name, bool is_plain,
                          const std::function<void(std::size_t)>& run) {
     return contender{
@@ -106,13 +112,48 @@ measurement beside_upload(rig& gear, std::size_t bytes, bool pinned) {
             },
         .run = run,
         .verify = [&] { return jobs.verify() && gear.device_holds(target.data(), source, bytes); },
-        .own_seconds = [&] { return percentile_99(jobs.seconds); },
+        .own_seconds = [&, name] { return percentile(name); },
         .most_rounds = is_plain ? 1 : 3};
   };
   measurement result =
       gear.compare({enter("headrace", false, ours), enter("cuda", true, plain)}, {.rounds = 3});
   result.is_delay = true;
+  if (!gear.device.emulated) result.seconds.merge(worst);
   return result;
+}
+
+/// Jobs that fit no bundle, one at a time and with pauses, on pageable memory.
+measurement medium_jobs(rig& gear, std::size_t bytes) {
+  headrace::queue queue({.device = gear.device.gpu});
+  const std::size_t count = bytes / 2 / job_bytes;
+  job_set jobs;
+  const auto launch = [](headrace::stream_ref stream, std::span<const word> in,
+                         std::span<word> out) {
+    return launch_churn(out.data(), in.data(), in.size() / job_words, stream);
+  };
+  const auto enter = [&](const char* name, const auto& run) {
+    return contender{.name = name,
+                     .prepare = [&] { jobs = {gear, false, count}; },
+                     .run =
+                         [&, run](std::size_t /*nth*/) {
+                           run(std::span(jobs.input(0).data(), count * job_words),
+                               std::span(jobs.output(0).data(), count * job_words));
+                         },
+                     .verify = [&] { return jobs.verify(count); }};
+  };
+  const auto ours = [&](auto in, auto out) {
+    queue.submit(headrace::in(in), headrace::out(out), launch).wait();
+  };
+  const auto plain = [&](auto in, auto out) {
+    const std::span on_gpu(static_cast<word*>(gear.device_sink.data()), in.size());
+    check(cudaMemcpyAsync(on_gpu.data(), in.data(), in.size_bytes(), cudaMemcpyHostToDevice,
+                          gear.stream));
+    check(launch(gear.stream, on_gpu, on_gpu));
+    check(cudaMemcpyAsync(out.data(), on_gpu.data(), in.size_bytes(), cudaMemcpyDeviceToHost,
+                          gear.stream));
+    gear.synchronize(gear.stream);
+  };
+  return gear.compare({enter("headrace", ours), enter("cuda", plain)}, {.rounds = 15});
 }
 
 /// Uploads from pageable memory, each of them a job.
@@ -174,6 +215,7 @@ std::vector<bench_case> queue_cases() {
        .name = "queue-lone-job-idle",
        .bytes = 2 * job_bytes,
        .run = lone({.rounds = 3, .burst = 10, .pause = 5ms})},
+      {.group = "queue", .name = "queue-lone-job-4MiB", .bytes = 4 * MiB, .run = medium_jobs},
       {.group = "queue", .name = "queue-p99-beside-4GiB", .bytes = 4 * GiB, .run = beside(false)},
       {.group = "queue",
        .name = "queue-p99-beside-pinned-4GiB",

@@ -14,7 +14,7 @@ class particle_set {
  public:
   particle_set(rig& gear, std::size_t bytes)
       : count(bytes / sizeof(particle)),
-        memory_(allocate_pageable((3 * count + 1) * sizeof(particle))) {
+        memory_(allocate_pageable(((3 * count) + 1) * sizeof(particle))) {
     const std::size_t skew = -reinterpret_cast<std::uintptr_t>(memory_.get()) % alignof(particle);
     start = reinterpret_cast<particle*>(static_cast<std::byte*>(memory_.get()) + skew);
     expected_ = start + count;

@@ -42,6 +42,10 @@ void print_timed(const std::string& name, std::size_t bytes, const measurement& 
   } else if (result.is_delay) {
     remark += fmt::format("; cuda takes {}", column("cuda", duration_text));
   }
+  if (result.seconds.contains("headrace-worst")) {
+    remark += fmt::format("; at worst {} and {}", column("headrace-worst", duration_text),
+                          column("cuda-worst", duration_text));
+  }
   for (const auto& [baseline, words] : {std::pair("hand", "a tuned pipeline on pinned memory"),
                                         std::pair("slowest", "the slowest stage alone")}) {
     if (!result.seconds.contains(baseline)) continue;

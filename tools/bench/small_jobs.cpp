@@ -17,7 +17,7 @@ job_set::job_set(rig& gear, bool pinned, std::size_t jobs) {
 headrace::future job_set::submit(headrace::queue& queue, std::size_t nth) const {
   return queue.submit(headrace::in(input(nth)), headrace::out(output(nth)),
                       [](headrace::stream_ref stream, auto in, auto out) {
-                        return launch_job(out.data(), in.data(), stream);
+                        return launch_churn(out.data(), in.data(), 1, stream);
                       });
 }
 
@@ -43,7 +43,7 @@ void plain_issuer::issue(const job_set& jobs, std::size_t nth) {
   auto* const in = static_cast<word*>(memory_.data());
   word* const out = in + job_words;
   check(cudaMemcpyAsync(in, jobs.input(nth).data(), job_bytes, cudaMemcpyHostToDevice, stream_));
-  check(launch_job(out, in, stream_));
+  check(launch_churn(out, in, 1, stream_));
   check(cudaMemcpyAsync(jobs.output(nth).data(), out, job_bytes, cudaMemcpyDeviceToHost, stream_));
   check(cudaEventRecord(events_[nth % events_.size()].get(), stream_));
 }

@@ -127,7 +127,11 @@ std::vector<bench_case> thread_cases() {
            .name = "queue-15-threads-uncaptured",
            .bytes = bytes,
            .run = queued(false, false)},
-          {.group = "flow", .name = "queue-submit-p99", .bytes = bytes, .run = queued(true, false)},
+          {.group = "flow", .name = "queue-submit-p99", .bytes = bytes, .run = queued(true, true)},
+          {.group = "queue",
+           .name = "queue-submit-p99-uncaptured",
+           .bytes = bytes,
+           .run = queued(true, false)},
           {.group = "flow", .name = "batcher-15-threads", .bytes = bytes, .run = by_batcher}};
 }
 

@@ -1,18 +1,15 @@
 #include "device/emulated/emulated_driver.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <map>
-#include <tuple>
+#include <mutex>
 #include <utility>
 #include <vector>
 
 #include "base/environment.hpp"
 #include "device/emulated/address_space.hpp"
-#include "device/emulated/command_queue.hpp"
+#include "device/emulated/stream_table.hpp"
 #include "device/emulated/turnstile.hpp"
 #include "host/backoff.hpp"
 #include "host/converter.hpp"
@@ -26,34 +23,10 @@ constexpr std::size_t buffered_upload_bytes =
 
 thread_local int entered_gpu = -1;
 
-/// A point in a queue. A stream is the point after its last command.
-struct position {
-  std::shared_ptr<command_queue> queue;
-  std::uint64_t ticket = 0;
-
-  [[nodiscard]] bool reached() const { return !queue || queue->done(ticket); }
-  void await() const {
-    if (queue) queue->wait(ticket);
-  }
-};
-
 using graph_commands = std::vector<std::function<void()>>;
 
 /// What this thread has captured, if it is capturing. The emulation has one capture a thread.
 thread_local graph_commands* captured = nullptr;
-
-struct event_state {
-  position point{};
-  std::shared_ptr<std::atomic<std::chrono::steady_clock::time_point>> time{};  // If it is timed.
-};
-
-struct stream_state {
-  int gpu = 0;
-  std::uint64_t id = 0;
-  position end;
-  bool capturing = false;
-  bool destroyed = false;
-};
 
 struct gpu_state {
   std::atomic<std::uint64_t> context_id{1};
@@ -63,7 +36,7 @@ struct gpu_state {
 
 class emulation final : public emulated_driver {
  public:
-  emulation() : seed_(environment_integer("HEADRACE_EMULATED_SEED")) {
+  emulation() : streams_(environment_integer("HEADRACE_EMULATED_SEED")) {
     serves_in_issue_order = environment("CUDA_DEVICE_MAX_CONNECTIONS") == "1";
   }
 
@@ -107,7 +80,7 @@ class emulation final : public emulated_driver {
 
   void free(void* data) noexcept override {
     const std::scoped_lock hold_calls(freeing_);
-    drain(entered_gpu);
+    streams_.drain(entered_gpu);
     memory_.release(data);
   }
 
@@ -131,42 +104,23 @@ class emulation final : public emulated_driver {
 
   void* create_stream() override {
     begin_call("creating a stream");
-    const std::scoped_lock lock(mutex_);
-    std::erase_if(streams_,
-                  [](const auto& s) { return s.second.destroyed && s.second.end.reached(); });
-    const stream_state made = new_stream();
-    const std::uintptr_t handle = per_thread_stream + made.id;
-    streams_[{handle, 0, 0}] = made;
-    return reinterpret_cast<void*>(handle);
+    return streams_.add_stream(entered_gpu);
   }
 
-  void destroy_stream(void* stream) noexcept override {
-    const std::scoped_lock lock(mutex_);
-    const auto found = streams_.find({reinterpret_cast<std::uintptr_t>(stream), 0, 0});
-    if (found != streams_.end()) found->second.destroyed = true;
-  }
+  void destroy_stream(void* stream) noexcept override { streams_.destroy_stream(stream); }
 
   void* create_event(event_kind kind) override {
     begin_call("creating an event");
-    const std::scoped_lock lock(mutex_);
-    auto& time = events_[++last_id_].time;
-    if (kind == event_kind::timed) {
-      time = std::make_shared<decltype(event_state::time)::element_type>();
-    }
-    return reinterpret_cast<void*>(last_id_);
+    return streams_.add_event(kind);
   }
 
-  void destroy_event(void* event) noexcept override {
-    const std::scoped_lock lock(mutex_);
-    events_.erase(reinterpret_cast<std::uintptr_t>(event));
-  }
+  void destroy_event(void* event) noexcept override { streams_.destroy_event(event); }
 
   std::uint64_t stream_id(stream_handle stream) override { return state_of(stream).id; }
   bool capturing(stream_handle stream) override { return state_of(stream).capturing; }
 
   void set_capturing(stream_handle stream, bool capturing) override {
-    const std::scoped_lock lock(mutex_);
-    find(stream).capturing = capturing;
+    streams_.set_capturing(stream, entered_gpu, capturing);
   }
 
   bool idle(stream_handle stream) override { return poll(state_of(stream).end); }
@@ -224,7 +178,7 @@ class emulation final : public emulated_driver {
                     std::span<void*> functions) override {
     begin_call("loading kernels");
     const std::scoped_lock hold_calls(freeing_);
-    drain(entered_gpu);
+    streams_.drain(entered_gpu);
     for (std::size_t n = 0; n < sources.size(); ++n) {
       functions[n] = const_cast<kernel_source*>(&sources[n]);
     }
@@ -255,9 +209,7 @@ class emulation final : public emulated_driver {
   }
 
   void* end_capture(stream_handle stream, void* /*graph*/) noexcept override {
-    const std::scoped_lock lock(mutex_);
-    const auto found = streams_.find({reinterpret_cast<std::uintptr_t>(stream), 0, 0});
-    if (found != streams_.end()) found->second.capturing = false;
+    set_capturing(stream, false);
     return std::exchange(captured, nullptr);
   }
 
@@ -295,8 +247,7 @@ class emulation final : public emulated_driver {
     if (const auto time = state_of(event).time) {
       push(stream, [time] { *time = std::chrono::steady_clock::now(); }, turnstile::passes::aside);
     }
-    const std::scoped_lock lock(mutex_);
-    events_.at(reinterpret_cast<std::uintptr_t>(event)).point = find(stream).end;
+    streams_.record(event, stream, entered_gpu);
   }
 
   bool reached(void* event) override { return poll(state_of(event).point); }
@@ -320,10 +271,9 @@ class emulation final : public emulated_driver {
 
   void reset(int gpu) override {
     lose_context(gpu);
-    drain(gpu);
+    streams_.drain(gpu);
     memory_.release_all(gpu);
-    const std::scoped_lock lock(mutex_);
-    std::erase_if(streams_, [gpu](const auto& s) { return s.second.gpu == gpu; });
+    streams_.forget(gpu);
     ++gpu_at(gpu).context_id;
     gpu_at(gpu).lost = false;
   }
@@ -373,41 +323,8 @@ class emulation final : public emulated_driver {
     fail(errc::device_failure, "copying ", bytes, " bytes at ", data, " failed: invalid argument");
   }
 
-  std::shared_ptr<command_queue> make_queue() {
-    if (!seed_) return std::make_shared<command_queue>(std::nullopt);
-    return std::make_shared<command_queue>((static_cast<std::uint64_t>(*seed_) << 20U) + last_id_);
-  }
-
-  stream_state new_stream() {
-    return {.gpu = entered_gpu, .id = ++last_id_, .end = {.queue = make_queue()}};
-  }
-
-  /// Needs the lock. A default stream is made on first use, for each GPU and perhaps each thread.
-  stream_state& find(stream_handle stream) {
-    const auto handle = reinterpret_cast<std::uintptr_t>(stream);
-    if (is_default_stream(stream)) {
-      const auto [entry, added] =
-          streams_.try_emplace({handle, entered_gpu, handle == per_thread_stream ? gettid() : 0});
-      if (added) entry->second = new_stream();
-      return entry->second;
-    }
-    const auto entry = streams_.find({handle, 0, 0});
-    if (entry == streams_.end() || entry->second.destroyed) {
-      fail(errc::invalid_argument, static_cast<void*>(stream),
-           " is not a live stream of the emulated device");
-    }
-    return entry->second;
-  }
-
-  stream_state state_of(stream_handle stream) {
-    const std::scoped_lock lock(mutex_);
-    return find(stream);
-  }
-
-  event_state state_of(void* event) {
-    const std::scoped_lock lock(mutex_);
-    return events_.at(reinterpret_cast<std::uintptr_t>(event));
-  }
+  stream_state state_of(stream_handle stream) { return streams_.state_of(stream, entered_gpu); }
+  event_state state_of(void* event) { return streams_.state_of(event); }
 
   position push(stream_handle stream, std::function<void()> command,
                 turnstile::passes when = turnstile::passes::at_start) {
@@ -417,42 +334,20 @@ class emulation final : public emulated_driver {
     }
     position pushed = state_of(stream).end;
     gpu_state& gpu = gpu_at(entered_gpu);
-    const auto enqueue = [&](std::function<void()> whole) {
-      pushed.ticket = pushed.queue->push(std::move(whole));
+    command = [&gpu, inner = std::move(command)] {
+      if (!gpu.lost) inner();
     };
-    auto unless_lost = [&gpu, command = std::move(command)] {
-      if (!gpu.lost) command();
-    };
-    if (serves_in_issue_order) {
-      gpu.issue_order.issue(std::move(unless_lost), when, enqueue);
-    } else {
-      enqueue(std::move(unless_lost));
-    }
-    const std::scoped_lock lock(mutex_);
-    std::uint64_t& last = find(stream).end.ticket;
-    last = std::max(last, pushed.ticket);
+    pushed.ticket = serves_in_issue_order
+                        ? gpu.issue_order.push(*pushed.queue, std::move(command), when)
+                        : pushed.queue->push(std::move(command));
+    streams_.extend(stream, entered_gpu, pushed.ticket);
     return pushed;
   }
 
-  void drain(int gpu) {
-    std::vector<position> ends;
-    {
-      const std::scoped_lock lock(mutex_);
-      for (const auto& [key, stream] : streams_) {
-        if (stream.gpu == gpu) ends.push_back(stream.end);
-      }
-    }
-    for (const position& end : ends) end.await();
-  }
-
-  std::optional<std::int64_t> seed_;
+  stream_table streams_;
   std::array<gpu_state, gpus> gpus_;
   address_space memory_;
   std::mutex freeing_;
-  std::mutex mutex_;  // Guards the rest.
-  std::uint64_t last_id_ = 0;
-  std::map<std::tuple<std::uintptr_t, int, pid_t>, stream_state> streams_;  // Handle, GPU, thread.
-  std::map<std::uintptr_t, event_state> events_;
 };
 
 }  // namespace

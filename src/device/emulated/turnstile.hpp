@@ -6,6 +6,8 @@
 #include <mutex>
 #include <utility>
 
+#include "device/emulated/command_queue.hpp"
+
 namespace headrace::detail {
 
 /// One queue in front of all streams. A command starts only after those that were issued before it
@@ -19,17 +21,18 @@ class turnstile {
     aside,   ///< A timestamp, which holds up nobody.
   };
 
-  /// Wraps `command`, and hands it to `enqueue`, which puts it in its stream.
-  void issue(std::function<void()> command, passes when,
-             const std::function<void(std::function<void()>)>& enqueue) {
+  /// Returns the command's ticket in its stream's queue.
+  std::uint64_t push(command_queue& queue, std::function<void()> command, passes when) {
     const std::scoped_lock lock(issuing_);  // A stream must get its commands in this order.
-    enqueue([this, when, turn = issued_, command = std::move(command)] {
-      await(turn);
-      if (when == passes::at_start) pass();
-      command();
-      if (when == passes::at_end) pass();
-    });
+    const std::uint64_t ticket =
+        queue.push([this, when, turn = issued_, command = std::move(command)] {
+          await(turn);
+          if (when == passes::at_start) pass();
+          command();
+          if (when == passes::at_end) pass();
+        });
     if (when != passes::aside) ++issued_;
+    return ticket;
   }
 
  private:

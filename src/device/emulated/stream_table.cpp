@@ -1,0 +1,106 @@
+#include "device/emulated/stream_table.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "base/fail.hpp"
+
+namespace headrace::detail {
+
+void* stream_table::add_stream(int gpu) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(streams_,
+                [](const auto& s) { return s.second.destroyed && s.second.end.reached(); });
+  const stream_state made = new_stream(gpu);
+  const std::uintptr_t handle = per_thread_stream + made.id;
+  streams_[{handle, 0, 0}] = made;
+  return reinterpret_cast<void*>(handle);
+}
+
+void stream_table::destroy_stream(void* stream) noexcept {
+  const std::scoped_lock lock(mutex_);
+  const auto found = streams_.find({reinterpret_cast<std::uintptr_t>(stream), 0, 0});
+  if (found != streams_.end()) found->second.destroyed = true;
+}
+
+stream_state stream_table::state_of(stream_handle stream, int gpu) {
+  const std::scoped_lock lock(mutex_);
+  return find(stream, gpu);
+}
+
+void stream_table::set_capturing(stream_handle stream, int gpu, bool capturing) {
+  const std::scoped_lock lock(mutex_);
+  find(stream, gpu).capturing = capturing;
+}
+
+void stream_table::extend(stream_handle stream, int gpu, std::uint64_t ticket) {
+  const std::scoped_lock lock(mutex_);
+  std::uint64_t& last = find(stream, gpu).end.ticket;
+  last = std::max(last, ticket);
+}
+
+void* stream_table::add_event(event_kind kind) {
+  const std::scoped_lock lock(mutex_);
+  event_state& made = events_[++last_id_];
+  if (kind == event_kind::timed) made.time = std::make_shared<event_state::timestamp>();
+  return reinterpret_cast<void*>(last_id_);
+}
+
+void stream_table::destroy_event(void* event) noexcept {
+  const std::scoped_lock lock(mutex_);
+  events_.erase(reinterpret_cast<std::uintptr_t>(event));
+}
+
+event_state stream_table::state_of(void* event) {
+  const std::scoped_lock lock(mutex_);
+  return events_.at(reinterpret_cast<std::uintptr_t>(event));
+}
+
+void stream_table::record(void* event, stream_handle stream, int gpu) {
+  const std::scoped_lock lock(mutex_);
+  events_.at(reinterpret_cast<std::uintptr_t>(event)).point = find(stream, gpu).end;
+}
+
+void stream_table::drain(int gpu) {
+  std::vector<position> ends;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [key, stream] : streams_) {
+      if (stream.gpu == gpu) ends.push_back(stream.end);
+    }
+  }
+  for (const position& end : ends) end.await();
+}
+
+void stream_table::forget(int gpu) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(streams_, [gpu](const auto& s) { return s.second.gpu == gpu; });
+}
+
+stream_state stream_table::new_stream(int gpu) {
+  ++last_id_;
+  std::optional<std::uint64_t> own_seed;
+  if (seed_) own_seed = (static_cast<std::uint64_t>(*seed_) << 20U) + last_id_;
+  return {.gpu = gpu, .id = last_id_, .end = {.queue = std::make_shared<command_queue>(own_seed)}};
+}
+
+/// A default stream is made on first use, for each GPU and perhaps each thread.
+stream_state& stream_table::find(stream_handle stream, int gpu) {
+  const auto handle = reinterpret_cast<std::uintptr_t>(stream);
+  if (is_default_stream(stream)) {
+    const auto [entry, added] =
+        streams_.try_emplace({handle, gpu, handle == per_thread_stream ? gettid() : 0});
+    if (added) entry->second = new_stream(gpu);
+    return entry->second;
+  }
+  const auto entry = streams_.find({handle, 0, 0});
+  if (entry == streams_.end() || entry->second.destroyed) {
+    fail(errc::invalid_argument, static_cast<void*>(stream),
+         " is not a live stream of the emulated device");
+  }
+  return entry->second;
+}
+
+}  // namespace headrace::detail

@@ -1,0 +1,101 @@
+/// A service's driver calls. Their failures are values, since they belong to jobs or items.
+#pragma once
+
+#include <exception>
+#include <typeinfo>
+
+#include "device/handles.hpp"
+#include "flow/failures.hpp"
+
+namespace headrace::detail {
+
+/// The way to a GPU, which may have been reset, or be torn down by `exit`.
+class gpu_access {
+ public:
+  gpu_access(const char* service, const context& where) noexcept
+      : service_(service), where_(where) {}
+
+  [[nodiscard]] const context& where() const noexcept { return where_; }
+  /// From then on every attempt fails.
+  [[nodiscard]] bool halted() const noexcept { return exiting() && !began_during_exit_; }
+
+  /// Runs driver calls in the context, and returns what they throw.
+  template <class Calls>
+  [[nodiscard]] std::exception_ptr attempt(const Calls& calls) const noexcept {
+    return named_failure_of([&] {
+      if (halted()) fail(errc::invalid_state, "the process is exiting");
+      if (!the_driver().alive(where_)) {
+        fail(errc::device_failure, "GPU ", where_.gpu, " was reset; make a new ", service_);
+      }
+      const context_scope scope(where_);
+      calls();
+    });
+  }
+
+  /// The same for calls that leave work in a stream, which after a failure has ended.
+  template <class Calls>
+  [[nodiscard]] std::exception_ptr attempt(stream_handle stream,
+                                           const Calls& calls) const noexcept {
+    const std::exception_ptr failure = attempt(calls);
+    if (failure) static_cast<void>(attempt([stream] { drain_after_failure(stream); }));
+    return failure;
+  }
+
+  /// Puts the service's name in front of our own errors, and leaves the user's as they are.
+  template <class Action>
+  [[nodiscard]] std::exception_ptr named_failure_of(const Action& action) const noexcept {
+    return failure_of([&] {
+      try {
+        action();
+      } catch (const error& cause) {
+        if (typeid(cause) != typeid(error)) throw;
+        fail(cause.code(), service_, ": ", cause.what());
+      }
+    });
+  }
+
+ private:
+  const char* service_;
+  context where_;
+  bool began_during_exit_ = exiting();
+};
+
+/// A stream that takes one lot of work at a time.
+class track {
+ public:
+  /// Needs the context entered.
+  explicit track(const gpu_access& gpu)
+      : gpu_(gpu), stream_(make_stream(gpu.where())), end_(make_event(gpu.where())) {}
+
+  [[nodiscard]] stream_handle stream() const noexcept { return as_stream(stream_); }
+
+  template <class Calls>
+  void send(const Calls& calls) noexcept {
+    failure_ = gpu_.attempt(stream(), [&] {
+      calls();
+      the_driver().record(end_.get(), stream());
+    });
+  }
+
+  /// Whether the work has run, or failed.
+  [[nodiscard]] bool ended() noexcept {
+    bool reached = true;
+    if (!failure_) {
+      failure_ = gpu_.attempt(stream(), [&] { reached = the_driver().reached(end_.get()); });
+    }
+    return reached;
+  }
+
+  /// Once it has ended: gives it the driver's failure, if there was one and it has none of its own.
+  void blame(std::exception_ptr& outcome) const noexcept {
+    if (!outcome) outcome = failure_;
+  }
+
+ private:
+  const gpu_access& gpu_;
+  owned_handle stream_;
+  owned_handle end_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace headrace::detail

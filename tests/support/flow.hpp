@@ -30,7 +30,7 @@ class gate {
   ~gate() { open(); }
 
   void open() { *open_ = true; }
-  [[nodiscard]] std::function<void()> passer() const {
+  [[nodiscard]] auto passer() const {
     return [open = open_] { EXPECT_TRUE(eventually([&] { return open->load(); })); };
   }
 

@@ -34,7 +34,7 @@ void churn_on_host(std::span<word> values, churn work) {
 }
 
 /// Two inputs and an output, with a kernel that takes as long as the inputs' upload.
-class workload {
+class combination {
  public:
   struct arrays {
     std::span<const word> a;
@@ -43,7 +43,7 @@ class workload {
   };
   using way = std::function<void(const arrays&)>;
 
-  workload(rig& gear, std::size_t bytes)
+  combination(rig& gear, std::size_t bytes)
       : gear_(gear),
         count_(bytes / 3 / sizeof(word)),
         on_gpu_(3 * count_ * sizeof(word), gear.device.gpu) {
@@ -188,13 +188,13 @@ class workload {
 
 /// One pipeline for all runs, as a program that runs it often would keep.
 template <class... HostStage>
-workload::way by_pipeline(const rig& gear, workload& work, hr::pipeline_options options,
-                          const HostStage&... host_stage) {
+combination::way by_pipeline(const rig& gear, combination& work, hr::pipeline_options options,
+                             const HostStage&... host_stage) {
   using made = hr::pipeline<hr::operand<const word>, hr::operand<const word>, hr::operand<word>>;
   const auto pipeline = std::make_shared<made>(hr::operand<const word>{}, hr::operand<const word>{},
                                                hr::operand<word>{});
   options.device = gear.device.gpu;
-  return [&work, pipeline, options, host_stage...](const workload::arrays& host) {
+  return [&work, pipeline, options, host_stage...](const combination::arrays& host) {
     pipeline->bind(hr::in(host.a), hr::in(host.b), hr::out(host.out));
     const auto launch = [&work](hr::stream_ref stream, auto a, auto b, auto out) {
       return work.launch(stream, {.a = a, .b = b, .out = out});
@@ -204,12 +204,12 @@ workload::way by_pipeline(const rig& gear, workload& work, hr::pipeline_options 
 }
 
 measurement against_hand(rig& gear, std::size_t bytes, bool pinned) {
-  workload work(gear, bytes);
+  combination work(gear, bytes);
   std::vector<contender> contenders = work.best_by_hand();
   contenders.push_back(work.enter("headrace", pinned, by_pipeline(gear, work, {})));
   if (!pinned) {
     contenders.push_back(work.enter(
-        "cuda", false, [&](const workload::arrays& host) { work.by_hand(host, 4, 16); }));
+        "cuda", false, [&](const combination::arrays& host) { work.by_hand(host, 4, 16); }));
     contenders.back().most_rounds = 2;
   }
   return gear.compare(contenders, pipeline_turns);
@@ -217,7 +217,7 @@ measurement against_hand(rig& gear, std::size_t bytes, bool pinned) {
 
 /// The host stage takes twice as long as the upload, on all the threads.
 measurement with_host_stage(rig& gear, std::size_t bytes) {
-  workload work(gear, bytes);
+  combination work(gear, bytes);
   const auto threads = static_cast<std::size_t>(hr::stats(gear.device.gpu).threads);
   churn on_host;
   const auto alone = [&] {

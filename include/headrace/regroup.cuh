@@ -13,6 +13,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -24,6 +25,8 @@ namespace detail::regrouping {
 // A counting sort. Each block takes a run of tiles, and its count for each *bin* says where its
 // items of that bin go. The bins are the keys, then `finished`, then the keys that are out of
 // range.
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): kernels cannot index a std::array without a flag of nvcc
 
 inline constexpr unsigned threads = 256;
 inline constexpr unsigned items_a_thread = 4;
@@ -57,8 +60,9 @@ __global__ void count_bins(const Item* items, KeyOf key_of, layout all) {
     atomicAdd(&counts[bin], 1);
   }
   __syncthreads();
-  for (std::uint32_t bin = threadIdx.x; bin < all.bins; bin += threads)
+  for (std::uint32_t bin = threadIdx.x; bin < all.bins; bin += threads) {
     all.place(bin) = counts[bin];
+  }
 }
 
 /// One block turns the counts into places, and writes where each bin starts to the host.
@@ -135,9 +139,11 @@ struct alignas(Bytes) word {
   unsigned char bytes[Bytes];
 };
 
+// NOLINTEND(modernize-avoid-c-arrays)
+
 /// The widest that items are made of.
 template <class Item>
-using word_of = word<std::min<std::size_t>(16, std::size_t{1} << std::countr_zero(sizeof(Item)))>;
+using word_of = word<std::gcd(std::size_t{16}, sizeof(Item))>;
 
 }  // namespace detail::regrouping
 

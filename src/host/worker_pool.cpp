@@ -45,6 +45,7 @@ void worker_pool::post(std::shared_ptr<task> work, int workers) noexcept {
     const std::scoped_lock lock(mutex_);
     chosen = least_busy(workers);
     posting& place = *std::ranges::find(board_, nullptr, &posting::owner);
+    if (&place == board_.data() + places_used_) ++places_used_;
     place.owner = std::move(work);
     place.work = place.owner.get();
     place.workers = chosen;
@@ -54,7 +55,7 @@ void worker_pool::post(std::shared_ptr<task> work, int workers) noexcept {
 }
 
 void worker_pool::summon(const task* work) noexcept {
-  for (const posting& posted : board_) {
+  for (const posting& posted : in_use()) {
     if (posted.work == work) rouse(posted.workers);
   }
 }
@@ -84,7 +85,7 @@ void worker_pool::alert() noexcept {
 
 worker_pool::crew worker_pool::least_busy(int workers) const noexcept {
   std::array<std::size_t, most_workers> loads{};
-  for (const posting& posted : board_) {
+  for (const posting& posted : in_use()) {
     for (crew rest = posted.workers; rest != 0; rest &= rest - 1) {
       ++loads[static_cast<std::size_t>(std::countr_zero(rest))];
     }
@@ -120,7 +121,7 @@ void worker_pool::serve(int index) noexcept {
 
 worker_pool::round worker_pool::make_round(crew self, visit& visiting) noexcept {
   round made;
-  for (const posting& posted : board_) {
+  for (const posting& posted : in_use()) {
     const crew workers = posted.workers;
     if ((workers & self) == 0) continue;
     made.watching = made.watching || lowest_bit(workers) == self;
@@ -143,7 +144,7 @@ bool worker_pool::sleep(crew self, backoff::duration nap) noexcept {
   asleep_ |= self;
   if (!stopping_) {
     const bool watching = std::ranges::any_of(
-        board_, [self](const posting& posted) { return lowest_bit(posted.workers) == self; });
+        in_use(), [self](const posting& posted) { return lowest_bit(posted.workers) == self; });
     const timespec deadline = monotonic_deadline(nap);
     syscall(SYS_futex, &alarms_, FUTEX_WAIT_BITSET_PRIVATE, alarms, watching ? &deadline : nullptr,
             nullptr, self);

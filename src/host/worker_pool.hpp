@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -67,6 +68,10 @@ class worker_pool {
     bool worked = false;
   };
 
+  /// The places that have ever been used, which are seldom more than a few.
+  [[nodiscard]] std::span<const posting> in_use() const noexcept {
+    return std::span(board_).first(places_used_);
+  }
   [[nodiscard]] crew least_busy(int workers) const noexcept;
   void serve(int index) noexcept;
   round make_round(crew self, visit& visiting) noexcept;
@@ -74,6 +79,7 @@ class worker_pool {
   void rouse(crew workers) noexcept;
 
   std::vector<posting> board_;
+  std::atomic<std::size_t> places_used_{0};
   std::atomic<bool> stopping_{false};
   std::atomic<std::uint32_t> alerts_{0};
   std::array<visit, most_workers> visits_;

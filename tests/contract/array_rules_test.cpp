@@ -218,7 +218,8 @@ TEST(Arrays, ADownloadWidensIntoUntouchedPages) {
   const bytes sent = random_bytes(count);
   guarded_device device(sent);
   engine.copy(wide, {device.data(), {count}});
-  EXPECT_TRUE(std::ranges::equal(wide, sent, {}, {}, std::to_integer<std::uint64_t>));
+  EXPECT_TRUE(std::ranges::equal(wide, sent, {}, {},
+                                 [](std::byte each) { return static_cast<std::uint64_t>(each); }));
 }
 
 TEST(Arrays, AnEnginesKernelsRunBesideAStalledStreamUnlessItForbidsThem) {

@@ -72,9 +72,12 @@ TEST_F(FlowFault, EachDeviceCallInTurnGivesAnErrorOrTheResult) {
   hr::queue queue;
   counting_batcher batcher;
   use_queue(queue, 600 * KiB);
-  const std::size_t pinned = emulation().pinned_bytes();
+  const auto pinned_beside_lanes = [] {
+    return emulation().pinned_bytes() - hr::stats().pinned_bytes;
+  };
+  const std::size_t pinned = pinned_beside_lanes();
   fail_each_call(90, [] { use_pipeline(); });
-  EXPECT_EQ(emulation().pinned_bytes(), pinned);
+  EXPECT_EQ(pinned_beside_lanes(), pinned);
   fail_each_call(10, [&] { use_queue(queue, KiB); });
   fail_each_call(sanitized ? 15 : 40, [&] { use_queue(queue, 600 * KiB); });
   fail_each_call(20, [&] { batcher.use(); });
@@ -113,7 +116,7 @@ TEST_F(FlowFault, ManagedMemoryAndAnotherGpuWillDo) {
 
 TEST_F(FlowFault, ALostContextReachesEveryWaiterAndAResetIsNoticed) {
   const auto lose = [](hr::stream_ref s, auto... /*arrays*/) {
-    s.enqueue([] { emulation().lose_context(1); });
+    emulation().call([](void* /*nothing*/) { emulation().lose_context(1); }, nullptr, s);
   };
   bytes small(10);
   bytes large(2 * MiB);

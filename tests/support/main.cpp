@@ -5,6 +5,14 @@
 #include <cstdlib>
 #include <string_view>
 
+#ifdef __SANITIZE_THREAD__
+/// An exception counts its owners inside libstdc++, where the sanitizer cannot see it. So it takes
+/// the last one's release for a race with any other thread that has caught the exception.
+extern "C" const char* __tsan_default_suppressions() {
+  return "race:std::__exception_ptr::exception_ptr::_M_release";
+}
+#endif
+
 // NOLINTBEGIN(concurrency-mt-unsafe): no other thread exists yet
 int main(int argc, char** argv) {
   // Tests of the process's life run in a fresh copy of this program, not in a fork of it.

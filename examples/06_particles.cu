@@ -1,6 +1,5 @@
-// Particles fly, scatter and are absorbed. Each event has its own code, so each launch gets
-// particles of one event only, and does not diverge. First the host regroups them, and then the GPU
-// does.
+// Particles fly, scatter and are absorbed. Each launch gets particles of one event only, and so
+// does not diverge. First the host regroups them, and then the GPU does.
 #include <headrace/headrace.hpp>
 #include <headrace/regroup.cuh>
 

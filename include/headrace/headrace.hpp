@@ -1,5 +1,4 @@
-/// The whole public API, but for regroup.cuh. Plain C++20: it needs no CUDA header and no CUDA
-/// compiler.
+/// The whole public API but regroup.cuh. Plain C++20: it needs no CUDA header and no nvcc.
 #pragma once
 
 #include <headrace/array_copy.hpp>

@@ -27,8 +27,8 @@ enum class pipeline_stage : std::uint8_t {
 [[nodiscard]] HEADRACE_API std::string_view name_of(pipeline_stage which) noexcept;
 
 enum class issue_order : std::uint8_t {
-  by_chunk,        ///< A chunk's upload, launch and download in a row.
-  late_downloads,  ///< A chunk's download only after the next chunk's launch.
+  early_downloads,  ///< A chunk's download right behind its launch.
+  late_downloads,   ///< A chunk's download only after the next chunk's launch.
 };
 
 struct stage_span {
@@ -52,7 +52,7 @@ class HEADRACE_API pipeline_report {
   /// As chosen.
   std::size_t chunk_rows = 0;
   int chunks_in_flight = 0;
-  issue_order order = issue_order::by_chunk;
+  issue_order order = issue_order::early_downloads;
   std::size_t pinned_bytes = 0;  ///< That the pipeline holds.
 
   /// For how long each stage that ran had work running.

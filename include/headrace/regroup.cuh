@@ -156,8 +156,7 @@ class regrouper {
                 "items are moved as bytes, aligned to 256, and have at most 1 MiB");
 
  public:
-  /// Uninitialized room for up to 2^31 items, on the current GPU. All are active, in the group of
-  /// key 0.
+  /// Uninitialized room for up to 2^31 items on the current GPU. All start under key 0.
   regrouper(std::size_t count, item_key keys) : count_(count), keys_(keys) {
     if (is_emulated()) refuse(errc::no_device, "its kernels need a GPU, not the emulated device");
     if (keys < 1 || keys > most_keys) {

@@ -131,8 +131,7 @@ class driver {
   virtual void launch(void* function, launch_shape shape, const void* argument,
                       stream_handle stream) = 0;
 
-  /// From here on the stream's work is recorded, and does not run. Other threads' calls are not
-  /// policed.
+  /// From here on the stream's work is recorded, and does not run. The capture is relaxed.
   virtual void begin_capture(stream_handle stream) = 0;
   virtual void discard_capture(stream_handle stream) noexcept = 0;
   /// Returns a graph of that work: `graph` if it is not null and could be updated, or else a new

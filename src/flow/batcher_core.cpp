@@ -211,8 +211,7 @@ void batcher_core::step_items(const item_batch& batch, std::byte* items,
   }
 }
 
-/// Sorts the items by key in the cache, so that each key's go out in one run. Returns how many go
-/// on.
+/// Sorts the items by key in the cache, so that they go out in runs. Returns how many go on.
 std::size_t batcher_core::regroup(const std::byte* items, std::span<const item_key> next) noexcept {
   const std::size_t item_bytes = handlers_.item_bytes;
   if (next.size() == 1) {

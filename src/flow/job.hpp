@@ -35,8 +35,7 @@ class job {
   // For the queue, last of all.
   bool has_place = true;
   [[nodiscard]] bool has_completion() const noexcept { return state_ == state::has_completion; }
-  /// Makes the future ready. False if there is a completion callback instead, for `complete` to
-  /// call.
+  /// Makes the future ready. False if there is a callback instead, which `complete` then calls.
   [[nodiscard]] bool finish() noexcept;
   /// Returns what the callback has thrown.
   [[nodiscard]] std::exception_ptr complete() noexcept;

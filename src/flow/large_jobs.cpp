@@ -93,8 +93,7 @@ void large_jobs::allocate(runner& on) {
   }
 }
 
-/// The downloads are queued only once the kernels have run, since the engine may have to wait for
-/// that.
+/// Downloads are queued only after the kernels have run, since the engine might wait for them.
 bool large_jobs::step(runner& on) {
   job& work = *on.work;
   if (!on.to_copy.empty() || !on.slices.empty()) return step_copies(on);

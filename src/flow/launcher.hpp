@@ -13,16 +13,14 @@ namespace headrace::detail {
 /// graphs. Capturing a launch and updating a graph with it takes a fifth of the time of making it.
 class launcher {
  public:
-  /// Enough that a bundle's own calls cost little beside its launches. More only make each job
-  /// wait.
+  /// Enough that a bundle's own calls cost little beside its launches. More make each job wait.
   static constexpr std::size_t most_jobs = 64;
 
   launcher(const gpu_access& gpu, bool capture) noexcept : gpu_(gpu), capture_(capture) {}
 
   /// Notes each callback's failure in its job, and throws the driver's. Needs the context entered.
   void launch(std::span<job* const> jobs, stream_handle stream) {
-    // A graph can be updated only by one of the same shape, so there are few sizes, each with its
-    // own.
+    // Only a capture of the same shape can update a graph, so there is one for each of few sizes.
     std::size_t size = most_jobs;
     for (owned_handle& graph : graphs_) {
       if (capture_ && jobs.size() >= size) {

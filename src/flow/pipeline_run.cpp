@@ -10,8 +10,8 @@
 namespace headrace::detail {
 namespace {
 
-/// Chunks pass six steps in order, and each step has a count of those that have. The calling thread
-/// takes whichever step it can, and never waits for one, so no stage holds up another.
+/// Chunks pass seven steps in order, and each step has a count of those that have. The calling
+/// thread takes whichever step it can, and never waits for one, so no stage holds up another.
 class pipeline_run {
  public:
   pipeline_run(const pipeline_slots& slots, pipeline_report& report, pipeline_log& log)
@@ -31,11 +31,10 @@ class pipeline_run {
     for (backoff idle; retired_ < end_;) {
       if (advance() || host_.help()) {
         idle.reset();
-      } else if (const auto nap =
-                     idle.pause(backoff::watchful_spin,
-                                emptying_ != retired_ || opened_ != launched_ || source_)) {
-        rest(*nap);
+        continue;
       }
+      const bool awaits_threads = source_ || uploading_ != opened_ || retired_ != emptying_;
+      if (const auto nap = idle.pause(backoff::watchful_spin, awaits_threads)) rest(*nap);
     }
     if (failure_) gpu_.drain();
     return failure_;
@@ -44,19 +43,18 @@ class pipeline_run {
  private:
   using step = bool (pipeline_run::*)(std::size_t chunk);
 
-  /// What feeds the GPU comes first, and the user's sink, which may be slow, last.
+  /// The next upload goes ahead of a launch, and a slot is refilled between two launches, so the
+  /// stages overlap even if the callback waits for its kernels.
   bool advance() noexcept {
     bool moved = false;
-    while (take(launched_, opened_, &pipeline_run::launch)) {
-      moved = true;
-      take(downloading_, launched_, &pipeline_run::download);
-    }
+    while (take(uploading_, std::min(opened_, launched_ + 2), &pipeline_run::upload)) moved = true;
+    moved = take(launched_, uploading_, &pipeline_run::launch) || moved;
+    while (take(downloading_, launched_, &pipeline_run::download)) moved = true;
+    moved = take(landed_, downloading_, &pipeline_run::land) || moved;
+    moved = take(emptying_, landed_, &pipeline_run::empty) || moved;
+    moved = take(retired_, emptying_, &pipeline_run::retire) || moved;
     while (take(opened_, retired_ + chunks_.size(), &pipeline_run::open)) moved = true;
-    if (moved) return true;
-    return take(downloading_, launched_, &pipeline_run::download) ||
-           take(landed_, downloading_, &pipeline_run::land) ||
-           take(emptying_, landed_, &pipeline_run::empty) ||
-           take(retired_, emptying_, &pipeline_run::retire);
+    return moved;
   }
 
   /// Returns whether anything changed. A failure ends the run at its chunk. Those before it go on,
@@ -100,10 +98,14 @@ class pipeline_run {
     return true;
   }
 
-  bool launch(std::size_t index) {
+  bool upload(std::size_t index) {
     during_ = "the upload";
     if (!host_.filled(index)) return false;
     gpu_.upload(at(index));
+    return true;
+  }
+
+  bool launch(std::size_t index) {
     during_ = "the launch";
     gpu_.launch(at(index));
     return true;
@@ -160,6 +162,7 @@ class pipeline_run {
   std::optional<pipeline_source> source_;
 
   std::size_t opened_ = 0;
+  std::size_t uploading_ = 0;
   std::size_t launched_ = 0;
   std::size_t downloading_ = 0;
   std::size_t landed_ = 0;

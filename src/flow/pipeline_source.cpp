@@ -49,8 +49,7 @@ void pipeline_source::serve() noexcept {
   }
 }
 
-/// A short read makes a short chunk, since more input may be long in coming; but never part of a
-/// row.
+/// A short read makes a short chunk of whole rows, since more input may be long in coming.
 std::size_t pipeline_source::read_rows(std::size_t chunk) const {
   const column& input = slots_.at(column_);
   const std::span slot(slots_.in_slot(column_, chunk), slots_.plan.chunk_rows * input.row_bytes);

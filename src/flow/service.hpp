@@ -23,8 +23,7 @@ inline const void*& this_threads_service() noexcept {
 std::jthread start_service_thread(const void* service, const placement& place,
                                   const std::function<void()>& body);
 
-/// Does nothing with null. It leaves the user's own exceptions as they are, which `api_call` would
-/// not.
+/// Does nothing with null. Unlike `api_call`, it leaves the user's own exceptions as they are.
 void rethrow_to_caller(const std::exception_ptr& failure);
 
 /// At exit, gives a service one second to finish its work, and then one more to fail the rest,
@@ -43,8 +42,7 @@ class exit_watch {
   std::function<bool()> hurry_;
 };
 
-/// A core's destructor joins its threads. A forked child has none, and one of them cannot join
-/// itself.
+/// A core's destructor joins its threads, which neither a forked child nor one of them can do.
 template <class Core, class... Arguments>
 std::shared_ptr<Core> make_service(Arguments&&... arguments) {
   return {new Core(std::forward<Arguments>(arguments)...), [](Core* core) {

@@ -76,7 +76,7 @@ pipeline_plan plan_pipeline(const pipeline_facts& facts) {
   }
   pipeline_plan plan{.order = facts.order.value_or(facts.serves_in_issue_order
                                                        ? issue_order::late_downloads
-                                                       : issue_order::by_chunk)};
+                                                       : issue_order::early_downloads)};
   plan.slots = choose_depth(facts, plan.order, staged_row_bytes != 0);
   plan.chunk_rows =
       std::max<std::size_t>(1, std::min(choose_rows(facts, row_bytes, staged_row_bytes, plan.slots),

@@ -50,7 +50,7 @@ struct column_plan {
 struct pipeline_plan {
   std::size_t chunk_rows = 0;
   std::size_t slots = 0;
-  issue_order order = issue_order::by_chunk;
+  issue_order order = issue_order::early_downloads;
   std::vector<column_plan> columns{};
   std::size_t gpu_slot_bytes = 0;
   std::size_t host_slot_bytes = 0;

@@ -37,11 +37,11 @@ class lane_pool {
   /// Never waits for another stream. Empty if no lane is to be had right now.
   lease acquire(const request& wanted);
 
-  /// The right to post one task of another kind to the workers. Empty if too many are out.
   struct return_pass {
     lane_pool* pool = nullptr;
     void operator()(worker_pool* /*workers*/) const noexcept { --pool->guests_; }
   };
+  /// The right to post one task of another kind to the workers. Empty if too many are out.
   using guest_pass = std::unique_ptr<worker_pool, return_pass>;
   guest_pass admit_guest();
 

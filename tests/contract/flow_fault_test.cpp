@@ -1,4 +1,6 @@
 /// Pipelines, queues and batchers on devices that fail, or that lack something.
+#include <sys/mman.h>
+
 #include <atomic>
 
 #include "support/flow.hpp"
@@ -81,6 +83,24 @@ TEST_F(FlowFault, EachDeviceCallInTurnGivesAnErrorOrTheResult) {
   fail_each_call(10, [&] { use_queue(queue, KiB); });
   fail_each_call(sanitized ? 15 : 40, [&] { use_queue(queue, 600 * KiB); });
   fail_each_call(20, [&] { batcher.use(); });
+}
+
+TEST_F(FlowFault, AJobThatTheGpuHasNoRoomForWaitsForOthersToEndAndThenFailsAlone) {
+  bytes large(2 * MiB);
+  hr::queue queue;
+  gate computing;
+  const hr::future holder = queue.submit(
+      hr::inout(large), [&](hr::stream_ref s, auto) { s.enqueue(computing.passer()); });
+  use_queue(queue, KiB);
+  const auto addresses = map_pages(65 * GiB, PROT_NONE);
+  const hr::future huge =
+      queue.submit(hr::out(std::span(addresses.get(), 65 * GiB)), [](hr::stream_ref, auto) {});
+  EXPECT_FALSE(huge.wait_for(20ms));
+  use_queue(queue, KiB);
+  computing.open();
+  holder.wait();
+  EXPECT_TRUE(throws(errc::out_of_memory, "queue: allocating", [&] { huge.wait(); }));
+  use_queue(queue, MiB);
 }
 
 TEST_F(FlowFault, AllWorkWhenPinsAreRefused) {

@@ -44,7 +44,7 @@ TEST(Pipeline, AnyChunkDepthAndOrderGivesTheSameResult) {
     const std::size_t size = random() % (6 * chunk);
     const int depth = 1 + (turn % 6);
     const auto order =
-        random() % 2 == 0 ? hr::issue_order::by_chunk : hr::issue_order::late_downloads;
+        random() % 2 == 0 ? hr::issue_order::early_downloads : hr::issue_order::late_downloads;
     EXPECT_TRUE(pipes(size, {.chunk_bytes = chunk, .chunks_in_flight = depth, .order = order}))
         << size << " bytes in chunks of " << chunk << ", " << depth << " in flight";
   }
@@ -256,16 +256,22 @@ TEST(Pipeline, RefusesBadOperandsAndOptionsBeforeAnyByteMoves) {
   EXPECT_TRUE(same(b, poisoned(12)));
 }
 
-/// How many chunks' uploads ended before the launch of the chunk before them did.
-std::size_t uploads_beside_a_launch(const hr::pipeline_options& given,
-                                    hr::pipeline_report& report) {
+/// Eight chunks with long kernels.
+hr::pipeline_report run_slow_chunks(std::optional<hr::issue_order> order,
+                                    bool callback_waits = false) {
   constexpr std::size_t chunk_bytes = 256 * KiB;  // A tiny upload travels with the launches.
   hr::pinned_buffer memory(8 * chunk_bytes);
-  hr::pipeline_options options = given;
-  options.chunk_bytes = chunk_bytes;
-  options.timeline = true;
-  report = hr::pipeline(hr::inout(std::span(static_cast<std::byte*>(memory.data()), memory.size())))
-               .run([](hr::stream_ref s, auto) { queue_slow_work(s, 15ms); }, options);
+  return hr::pipeline(hr::inout(std::span(static_cast<std::byte*>(memory.data()), memory.size())))
+      .run(
+          [&](hr::stream_ref s, auto) {
+            queue_slow_work(s, 15ms);
+            if (callback_waits) s.synchronize();
+          },
+          {.chunk_bytes = chunk_bytes, .order = order, .timeline = true});
+}
+
+/// How many uploads ended before the kernel did that is so many chunks behind them.
+std::size_t uploads_ahead_by(std::size_t lead, const hr::pipeline_report& report) {
   const auto end_of = [&](hr::pipeline_stage which, std::size_t chunk) {
     const auto found = std::ranges::find_if(report.timeline, [&](const hr::stage_span& span) {
       return span.which == which && span.chunk == chunk;
@@ -273,18 +279,22 @@ std::size_t uploads_beside_a_launch(const hr::pipeline_options& given,
     return found->start_seconds + found->seconds;
   };
   std::size_t count = 0;
-  for (std::size_t chunk = 1; chunk < report.chunks; ++chunk) {
+  for (std::size_t chunk = lead; chunk < report.chunks; ++chunk) {
     if (end_of(hr::pipeline_stage::upload, chunk) <
-        end_of(hr::pipeline_stage::compute, chunk - 1)) {
+        end_of(hr::pipeline_stage::compute, chunk - lead)) {
       ++count;
     }
   }
   return count;
 }
 
+TEST(Overlap, SurvivesACallbackThatWaitsForItsKernel) {
+  EXPECT_GE(uploads_ahead_by(1, run_slow_chunks({}, true)), 5);
+}
+
 TEST(Overlap, UploadsRunBesideLaunchesAndTheReportNamesTheBottleneck) {
-  hr::pipeline_report report;
-  EXPECT_GE(uploads_beside_a_launch({}, report), 4);
+  const auto report = run_slow_chunks({});
+  EXPECT_GE(uploads_ahead_by(1, report), 5);
   EXPECT_EQ(hr::name_of(report.bottleneck()), "compute");
   EXPECT_GE(report.busy(hr::pipeline_stage::compute), 8 * 0.014);
   EXPECT_LE(report.busy(hr::pipeline_stage::compute), report.seconds);
@@ -294,12 +304,12 @@ TEST(Overlap, UploadsRunBesideLaunchesAndTheReportNamesTheBottleneck) {
 
 using IssueOrder = on_emulation;
 
-TEST_F(IssueOrder, OnlyLateDownloadsOverlapOnADeviceThatServesInOrder) {
+TEST_F(IssueOrder, AnEarlyDownloadHoldsUpTheUploadBehindItAndALateOneDoesNot) {
   emulation().serves_in_issue_order = true;
-  hr::pipeline_report report;
-  EXPECT_EQ(uploads_beside_a_launch({.order = hr::issue_order::by_chunk}, report), 0);
-  EXPECT_GE(uploads_beside_a_launch({}, report), 4);
+  EXPECT_EQ(uploads_ahead_by(2, run_slow_chunks(hr::issue_order::early_downloads)), 0);
+  const auto report = run_slow_chunks({});
   EXPECT_EQ(report.order, hr::issue_order::late_downloads);
+  EXPECT_GE(uploads_ahead_by(2, report), 3);
 }
 
 }  // namespace

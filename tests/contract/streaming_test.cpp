@@ -68,7 +68,7 @@ TEST(Streaming, TheSourceFillsPinnedMemoryAndIsHeldBackByTheSink) {
 }
 
 TEST(Streaming, ASourceThatWaitsForAResultGetsIt) {
-  for (const auto order : {hr::issue_order::by_chunk, hr::issue_order::late_downloads}) {
+  for (const auto order : {hr::issue_order::early_downloads, hr::issue_order::late_downloads}) {
     std::atomic<int> answers{0};
     int questions = 0;
     const auto ask = [&](std::span<std::byte> /*slot*/) {
@@ -183,7 +183,7 @@ TEST(HostStage, SeesEveryRowOnceAfterItsDownloadAndBeforeTheSink) {
   }
 }
 
-TEST(HostStage, RunsOnSeveralThreadsWhileLaterChunksAreLaunched) {
+TEST(HostStage, RunsOnSeveralThreadsAtOnce) {
   bytes both(8 * KiB);
   std::atomic<int> launched{0};
   std::atomic<int> entered{0};
@@ -192,10 +192,24 @@ TEST(HostStage, RunsOnSeveralThreadsWhileLaterChunksAreLaunched) {
            [&](auto /*rows*/) {
              ++entered;
              EXPECT_TRUE(eventually([&] { return entered >= 3; }));
-             EXPECT_GT(launched, 1);
            },
            {.chunk_bytes = KiB, .host_threads = 3});
   EXPECT_EQ(launched, 8);
+}
+
+TEST(HostStage, RunsWhileLaterChunksAreOnTheGpu) {
+  bytes both(4 * KiB);
+  const auto report = hr::pipeline(hr::inout(both))
+                          .run([](hr::stream_ref s, auto) { queue_slow_work(s, 30ms); },
+                               [](auto /*rows*/) { std::this_thread::sleep_for(1ms); },
+                               {.chunk_bytes = KiB, .host_threads = 2, .timeline = true});
+  const auto first =
+      std::ranges::find(report.timeline, hr::pipeline_stage::host_stage, &hr::stage_span::which);
+  ASSERT_NE(first, report.timeline.end());
+  EXPECT_TRUE(std::ranges::any_of(report.timeline, [&](const hr::stage_span& span) {
+    return span.which == hr::pipeline_stage::compute &&
+           span.start_seconds + span.seconds > first->start_seconds;
+  }));
 }
 
 }  // namespace

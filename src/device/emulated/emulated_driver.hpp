@@ -21,8 +21,7 @@ class emulated_driver : public driver {
   /// Seen by engines made afterwards.
   std::atomic<bool> stream_flags{true};
   std::atomic<bool> coherent_host{false};
-  /// Commands start in the order of their issue, across streams. CUDA_DEVICE_MAX_CONNECTIONS=1 sets
-  /// it.
+  /// Commands start in the order of their issue, as CUDA_DEVICE_MAX_CONNECTIONS=1 also makes them.
   std::atomic<bool> serves_in_issue_order{false};
   /// Seen by contexts that have yet to load them.
   std::atomic<bool> kernels_load{true};

@@ -12,6 +12,9 @@ inline constexpr std::size_t KiB = 1024;
 inline constexpr std::size_t MiB = 1024 * KiB;
 inline constexpr std::size_t GiB = 1024 * MiB;
 
+/// Of every array that a launch callback gets, as of cudaMalloc.
+inline constexpr std::size_t array_alignment = 256;
+
 constexpr std::size_t divide_up(std::size_t value, std::size_t unit) {
   return (value / unit) + (value % unit != 0 ? 1 : 0);
 }

@@ -8,7 +8,7 @@ namespace headrace::detail {
 
 erased_batcher::erased_batcher(item_handlers handlers, const batcher_options& options) {
   api_call("batcher", 0, [&] {
-    check_host_threads(options.host_threads);
+    check_threads("host_threads", options.host_threads);
     if (options.deadline.count() < 0 || options.deadline > std::chrono::hours(1)) {
       fail(errc::invalid_argument, "deadline is ", options.deadline.count(),
            " us; use 0 to an hour");

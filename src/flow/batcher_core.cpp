@@ -170,7 +170,6 @@ bool batcher_core::advance_stepping(std::size_t place) noexcept {
   here.part_items =
       std::min(most, divide_up(here.batch->size, static_cast<std::size_t>(workers_.size())));
   board_.start(place, divide_up(here.batch->size, here.part_items));
-  board_.summon();
   return true;
 }
 

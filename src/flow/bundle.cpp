@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "host/copy_loops.hpp"
 #include "transfer/piece_queue.hpp"

@@ -10,8 +10,6 @@
 
 namespace headrace::detail {
 
-inline constexpr std::size_t array_alignment = 256;  // As of cudaMalloc.
-
 /// Small jobs that go together: one upload for all their inputs, their launches, and one download.
 /// The arrays lie in the order in, inout, out, in the same way on the host and on the GPU. Behind
 /// them on the host are the jobs that are copies, which a kernel scatters or gathers.

@@ -6,6 +6,7 @@
 #include "flow/admission.hpp"
 #include "flow/job.hpp"
 #include "flow/service.hpp"
+#include "host/worker_pool.hpp"
 
 namespace headrace::detail {
 

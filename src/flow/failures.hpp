@@ -3,12 +3,10 @@
 
 #include <exception>
 #include <mutex>
-#include <optional>
 #include <utility>
 
 #include "base/fail.hpp"
 #include "device/driver.hpp"
-#include "host/worker_pool.hpp"
 
 namespace headrace::detail {
 
@@ -47,12 +45,6 @@ class first_failure {
 inline void drain_after_failure(stream_handle stream) noexcept {
   const auto synchronize = [stream] { the_driver().synchronize(stream); };
   if (failure_of(synchronize)) failure_of(synchronize);
-}
-
-inline void check_host_threads(std::optional<int> threads) {
-  if (!threads || (*threads >= 1 && *threads <= worker_pool::most_workers)) return;
-  fail(errc::invalid_argument, "host_threads is ", *threads, "; use 1 to ",
-       worker_pool::most_workers);
 }
 
 }  // namespace headrace::detail

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 
 #include "device/handles.hpp"
@@ -18,8 +17,6 @@ inline std::size_t flow_pinned_limit(const engine_settings& settings) {
 /// but block without the pin.
 class flow_memory {
  public:
-  flow_memory() = default;
-
   /// Needs `where` entered.
   flow_memory(std::size_t bytes, bool pin, const context& where, const placement& place)
       : pages_(allocate_pages(bytes, place)), bytes_(bytes) {

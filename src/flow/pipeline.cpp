@@ -3,7 +3,6 @@
 #include <atomic>
 
 #include "base/api_call.hpp"
-#include "flow/failures.hpp"
 #include "flow/pipeline_run.hpp"
 
 namespace headrace {
@@ -64,7 +63,7 @@ void check_options(const pipeline_options& options) {
     fail(errc::invalid_argument, "chunks_in_flight is ", depth, "; use 1 to ",
          most_chunks_in_flight);
   }
-  check_host_threads(options.host_threads);
+  check_threads("host_threads", options.host_threads);
 }
 
 context choose_context(const pipeline_options& options) {

@@ -5,17 +5,13 @@
 #include <string>
 
 #include "base/fail.hpp"
-#include "transfer/request.hpp"
+#include "flow/host_operand.hpp"
 #include "transfer/view_checks.hpp"
 
 namespace headrace::detail {
 namespace {
 
 constexpr std::size_t most_operands = 1024;
-
-std::string operand_name(std::size_t nth) {
-  return "operand " + std::to_string(nth);
-}
 
 std::size_t bytes_of_row(const std::string& name, dtype type, const dims& shape) {
   const char any_address = 0;
@@ -117,16 +113,11 @@ column_set check_operands(std::span<const any_operand> operands) {
 std::vector<column_facts> survey_columns(const column_set& checked, bool coherent_host) {
   std::vector<column_facts> all;
   for (const column& each : checked.columns) {
-    const std::string name = operand_name(all.size());
     column_facts& facts =
         all.emplace_back(column_facts{.kind = column_kind::streamed, .row_bytes = each.row_bytes});
     if (each.data == nullptr) continue;
     const std::size_t bytes = checked.rows.value_or(0) * each.row_bytes;
-    const memory_facts memory = check_side(name.c_str(), each.data, bytes);
-    if (memory.kind == memory_kind::device) {
-      fail(errc::invalid_argument, name,
-           " is GPU memory; let the launch callback capture it instead");
-    }
+    const memory_facts memory = check_host_operand(all.size() - 1, each.data, bytes);
     if (pageable(memory, addresses(each.data, bytes))) {
       facts.kind = coherent_host ? column_kind::left_to_driver : column_kind::pageable;
     } else {

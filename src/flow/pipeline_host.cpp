@@ -72,7 +72,6 @@ void pipeline_host::start_prefaulting() {
     blocks = std::max(blocks, divide_up(rows * each.row_bytes, huge_page_bytes) + 1);
   }
   board_.start(work_.size(), blocks, work_board::priority::last);
-  board_.summon();
 }
 
 void pipeline_host::fill(const chunk& part) {
@@ -80,7 +79,6 @@ void pipeline_host::fill(const chunk& part) {
   work.rows = part;
   work.way = direction::upload;
   board_.start(slots_.slot_of(part.index), copy_parts(direction::upload, part));
-  board_.summon();
 }
 
 bool pipeline_host::filled(std::size_t chunk) {
@@ -105,7 +103,6 @@ void pipeline_host::empty(const chunk& part) {
   work.part_rows = divide_up(part.rows, threads_ == 1 ? 1 : 2 * static_cast<std::size_t>(threads_));
   board_.start(slot, slots_.host_stage ? divide_up(part.rows, work.part_rows)
                                        : copy_parts(direction::download, part));
-  board_.summon();
 }
 
 bool pipeline_host::emptied(std::size_t chunk) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "flow/host_operand.hpp"
+
 namespace headrace::detail {
 namespace {
 
@@ -30,7 +32,7 @@ queue_core::queue_core(engine_core& engine, const context& where, const queue_op
           bundle_count,
           [this](std::size_t nth, std::size_t part) { bundles_[nth].copy_part(part); },
           workers_.get(), helpers_for(engine.settings())) {
-  const means with = engine.kernel_means(where);
+  const means with = engine.means_in(where, true);
   for (std::size_t offset = 0; offset < host_memory_.bytes(); offset += bundle::bytes) {
     auto* const seen = static_cast<std::byte*>(host_memory_.on_device());
     bundles_.emplace_back(
@@ -141,11 +143,7 @@ bool queue_core::check_host_array(std::size_t nth, const job_array& array) {
   const std::size_t address = addresses(array.host, 0).offset;
   extent& known = host_ranges_[address / huge_page_bytes % host_ranges_.size()];
   if (known.contains(address)) return false;
-  const memory_facts facts = check_side("an operand", array.host, array.bytes);
-  if (facts.kind == memory_kind::device) {
-    fail(errc::invalid_argument, "operand ", nth,
-         " is GPU memory; let the launch callback capture it instead");
-  }
+  const memory_facts facts = check_host_operand(nth, array.host, array.bytes);
   if (facts.kind == memory_kind::managed) return true;
   known = facts.kind == memory_kind::pageable ? facts.host_only : facts.allocation;
   return false;
@@ -200,7 +198,6 @@ void queue_core::start_copying(std::size_t nth, std::size_t parts) noexcept {
     return;
   }
   board_.start(nth, parts);
-  board_.summon();
 }
 
 }  // namespace headrace::detail

@@ -74,6 +74,7 @@ void work_board::start(std::size_t place, std::size_t parts, priority rank) noex
   loop.rank = rank == priority::last ? UINT64_MAX : loops_->started++;
   loop.done = false;
   loop.limit = loop.first + parts;
+  summon();
 }
 
 bool work_board::done(std::size_t place) const noexcept {
@@ -89,7 +90,7 @@ bool work_board::help() noexcept {
 }
 
 void work_board::summon() noexcept {
-  if (!has_workers() || loops_->oldest_waiting() == nullptr) return;
+  if (workers_ == 0 || loops_->oldest_waiting() == nullptr) return;
   if (!std::exchange(posted_, true)) pool_->post(loops_, workers_);
   pool_->summon(loops_.get());
 }

@@ -30,7 +30,6 @@ class work_board {
   ~work_board() { rest(); }
 
   enum class priority { normal, last };
-  /// Follow it with `summon`, unless the loop is too short to wake anyone for.
   void start(std::size_t place, std::size_t parts, priority rank = priority::normal) noexcept;
   [[nodiscard]] bool done(std::size_t place) const noexcept;
   /// When the latest loop at a place ran. It must be done.
@@ -38,11 +37,10 @@ class work_board {
 
   /// Runs one part on this thread, if any is waiting.
   bool help() noexcept;
-  /// Wakes the workers, if any part is waiting.
+  /// Wakes the workers, as `start` does, if any part is waiting.
   void summon() noexcept;
   /// Lets all the workers sleep until the next `start`.
   void rest() noexcept;
-  [[nodiscard]] bool has_workers() const noexcept { return workers_ != 0; }
 
  private:
   class loops;

@@ -10,7 +10,6 @@
 namespace headrace::detail {
 
 batcher_plan plan_batcher(const batcher_facts& facts) {
-  constexpr std::size_t alignment = 256;
   constexpr std::size_t under_way = 16;  // Full batches, between the last push and the step.
   constexpr std::size_t most_bytes = 2 * GiB;
   if (facts.keys < 1 || facts.keys > most_keys) {
@@ -19,7 +18,7 @@ batcher_plan plan_batcher(const batcher_facts& facts) {
   const std::size_t full = facts.keys + under_way;
   const std::size_t batches = facts.keys + most_partial_batches + most_stepping_batches + full;
   const auto items_in = [&](std::size_t bytes) {
-    return bytes / batches / alignment * alignment / facts.item_bytes;
+    return bytes / batches / array_alignment * array_alignment / facts.item_bytes;
   };
 
   const std::size_t usual =
@@ -35,7 +34,7 @@ batcher_plan plan_batcher(const batcher_facts& facts) {
          " bytes under ", facts.keys, " keys, use 1 to ", items_in(most_bytes));
   }
   return {.batch_items = items,
-          .batch_bytes = round_up(items * facts.item_bytes, alignment),
+          .batch_bytes = round_up(items * facts.item_bytes, array_alignment),
           .capacity = full * items,
           .batches = batches,
           .pinned = facts.pinned_limit_bytes != 0 &&

@@ -9,7 +9,6 @@
 namespace headrace::detail {
 namespace {
 
-constexpr std::size_t column_alignment = 256;  // As of cudaMalloc.
 constexpr std::size_t largest_slot_bytes = std::size_t{1} << 48U;
 
 bool wants_host_slot(const column_facts& column) {
@@ -39,7 +38,7 @@ std::size_t choose_rows(const pipeline_facts& facts, std::size_t row_bytes,
                         std::size_t staged_row_bytes, std::size_t depth) {
   if (facts.chunk_bytes) return *facts.chunk_bytes / row_bytes;
   std::size_t rows = best_chunk_bytes(facts.rows, row_bytes) / row_bytes;
-  const std::size_t padding = facts.columns.size() * column_alignment;
+  const std::size_t padding = facts.columns.size() * array_alignment;
   if (const std::size_t room = facts.pinned_limit_bytes / depth;
       staged_row_bytes != 0 && room > padding) {
     rows = std::min(rows, (room - padding) / staged_row_bytes);
@@ -53,7 +52,7 @@ void lay_out(pipeline_plan& plan, std::span<const column_facts> columns) {
   plan.columns.clear();
   plan.gpu_slot_bytes = plan.host_slot_bytes = 0;
   for (const column_facts& column : columns) {
-    const std::size_t bytes = round_up(plan.chunk_rows * column.row_bytes, column_alignment);
+    const std::size_t bytes = round_up(plan.chunk_rows * column.row_bytes, array_alignment);
     const bool in_slot =
         plan.pinned ? wants_host_slot(column) : column.kind == column_kind::streamed;
     plan.columns.push_back(

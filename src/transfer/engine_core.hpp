@@ -23,10 +23,8 @@ class engine_core : public std::enable_shared_from_this<engine_core> {
   /// Starts the workers and the first lane, and loads the kernels, as far as the system allows.
   void warm_up();
   void alert_workers() noexcept { lanes_.alert_workers(); }
-  /// For the engine's home context, which must be entered.
-  means kernel_means(const context& where) {
-    return {.kernels = settings_.kernels ? kernel_set::of(where) : nullptr, .counts = &counts_};
-  }
+  /// With kernels if they are wanted, allowed and at home in `where`, which must be entered.
+  means means_in(const context& where, bool wants_kernels);
   lane_pool::guest_pass admit_guest() { return lanes_.admit_guest(); }
 
   void copy(const copy_request& request);

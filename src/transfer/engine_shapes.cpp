@@ -65,10 +65,13 @@ std::unique_ptr<flight> engine_core::copy_async(const shaped_request& request) {
   return under_way;
 }
 
+means engine_core::means_in(const context& where, bool wants_kernels) {
+  const bool used = wants_kernels && settings_.kernels && is_home(where);
+  return {.kernels = used ? kernel_set::of(where) : nullptr, .counts = &counts_};
+}
+
 means engine_core::means_for(const shaped_request& request, bool wants_kernels) {
-  const bool allowed = settings_.kernels && request.kernels && is_home(request.where);
-  return {.kernels = wants_kernels && allowed ? kernel_set::of(request.where) : nullptr,
-          .counts = &counts_};
+  return means_in(request.where, wants_kernels && request.kernels);
 }
 
 route_facts engine_core::facts_of(const shaped_request& request,

@@ -19,9 +19,7 @@ std::optional<int> chosen_threads(std::optional<int> option) {
   const char* name = option ? "threads" : "HEADRACE_THREADS";
   const auto threads = option ? *option : environment_integer(name);
   if (!threads) return {};
-  if (*threads < 1 || *threads > worker_pool::most_workers) {
-    fail(errc::invalid_argument, name, " is ", *threads, "; use 1 to ", worker_pool::most_workers);
-  }
+  check_threads(name, threads);
   return static_cast<int>(*threads);
 }
 
@@ -58,6 +56,12 @@ bool chosen_kernels(std::optional<bool> option) {
 }
 
 }  // namespace
+
+void check_threads(const char* name, std::optional<std::int64_t> threads) {
+  if (threads && (*threads < 1 || *threads > worker_pool::most_workers)) {
+    fail(errc::invalid_argument, name, " is ", *threads, "; use 1 to ", worker_pool::most_workers);
+  }
+}
 
 engine_settings resolve_settings(const engine_options& options) {
   const auto threads = chosen_threads(options.threads);

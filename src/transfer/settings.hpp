@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 
 #include <headrace/engine.hpp>
 
@@ -19,6 +21,9 @@ struct engine_settings {
   std::size_t pinned_budget_bytes = 0;
   bool kernels = true;
 };
+
+/// Refuses a count that a worker pool cannot have. `name` is the option's.
+void check_threads(const char* name, std::optional<std::int64_t> threads);
 
 engine_settings resolve_settings(const engine_options& options);
 

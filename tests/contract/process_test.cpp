@@ -27,6 +27,12 @@ void expect_to_pass_alone(void (*body)()) {
       testing::ExitedWithCode(passed), "");
 }
 
+void expect_child_to_pass(pid_t child) {
+  int status = 0;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_TRUE(testing::ExitedWithCode(passed)(status)) << status;
+}
+
 std::vector<std::filesystem::path> workers() {
   std::vector<std::filesystem::path> found;
   for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
@@ -195,9 +201,7 @@ TEST(Process, AForkedChildIsRefusedAndDestroysWhatItInherited) {
       pipeline.reset();
       _exit(refused ? passed : 1);
     }
-    int status = 0;
-    waitpid(child, &status, 0);
-    EXPECT_TRUE(WIFEXITED(status) && WEXITSTATUS(status) == passed);
+    expect_child_to_pass(child);
     start.open();
   });
 }
@@ -288,9 +292,7 @@ TEST(Process, ForkedChildIsRefusedAndTheParentGoesOn) {
     pinned.reset();
     _exit(all ? passed : 1);
   }
-  int status = 0;
-  ASSERT_EQ(waitpid(child, &status, 0), child);
-  EXPECT_TRUE(testing::ExitedWithCode(passed)(status)) << status;
+  expect_child_to_pass(child);
   down.wait();
   EXPECT_TRUE(received.holds(sent));
   EXPECT_TRUE(round_trips(*engine, 3 * MiB, *stream));

@@ -26,10 +26,12 @@ class admission {
   /// For a thread that would otherwise wait for itself.
   void enter_anyway() noexcept { ++entered_; }
 
-  void make_room(std::size_t count) noexcept { gone_ += count; }
+  void make_room(std::size_t count) noexcept {
+    gone_ += count;
+    room_.ring();
+  }
   void leave(std::size_t count) noexcept {
     const std::uint64_t left = left_ += count;
-    room_.ring();
     if (left == entered_) emptied_.ring();
   }
 

@@ -279,6 +279,17 @@ TEST(QueueLife, ACompletionThatBlocksHoldsUpNoFutureAndMayWaitForOne) {
   EXPECT_TRUE(passing.right() && right.get());
 }
 
+TEST(QueueLife, ASubmitterThatSleepsGetsInAsSoonAsACompletionIsCalled) {
+  hr::queue queue({.capacity = 1});
+  gate start;
+  gate resume;
+  hold_up(queue, start).then([pass = resume.passer()](const std::exception_ptr&) { pass(); });
+  auto next = std::async(std::launch::async, [&] { queue.submit([](hr::stream_ref) {}).wait(); });
+  EXPECT_EQ(next.wait_for(20ms), std::future_status::timeout);
+  start.open();
+  next.get();
+}
+
 TEST(QueueLife, CallbacksCannotHangTheQueue) {
   auto queue = std::make_unique<hr::queue>();
   const auto nothing = [](hr::stream_ref) {};

@@ -61,6 +61,7 @@ std::size_t pipeline_source::read_rows(std::size_t chunk) const {
            "the source returned more than the slot holds; return the count "
            "that it wrote, and throw on an error");
     }
+    if (bytes == 0 && (slots_.options.stop.stop_requested() || stopping_)) break;
     if (bytes == 0 && filled != 0) {
       fail(errc::invalid_argument, "the source ended ", filled % input.row_bytes,
            " bytes into a row of ", input.row_bytes, "; pad the input to whole rows");

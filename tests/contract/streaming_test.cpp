@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <atomic>
 #include <thread>
+#include <utility>
 
 #include "support/flow.hpp"
 
@@ -96,6 +97,30 @@ TEST(Streaming, CancellingLosesNothingThatWasRead) {
           .run(mix_one, {.chunk_bytes = 2 * KiB, .stop = stopper.get_token()});
   EXPECT_TRUE(report.cancelled);
   EXPECT_TRUE(read == 20 * KiB && received.size() == read);
+}
+
+TEST(Streaming, CancellingInMidRowKeepsTheWholeRows) {
+  for (const std::size_t size : {3UL, 43UL}) {
+    const bytes sent = random_bytes(size);
+    std::stop_source stopper;
+    bool first = true;
+    const auto read = [&](std::span<std::byte> slot) {
+      if (!std::exchange(first, false)) {
+        stopper.request_stop();
+        return 0UL;
+      }
+      std::ranges::copy(sent, slot.begin());
+      return size;
+    };
+    bytes received;
+    const auto report = hr::pipeline(hr::source<std::byte>(read).rows_of(10),
+                                     hr::sink<std::byte>(appender_to(received)).rows_of(10))
+                            .run(mix_one, {.chunk_bytes = KiB, .stop = stopper.get_token()});
+    const byte_view whole = byte_view(sent).first(size - 3);
+    EXPECT_TRUE(report.cancelled);
+    EXPECT_EQ(report.rows, size / 10);
+    EXPECT_EQ(received, mixed(whole, whole));
+  }
 }
 
 TEST(Streaming, AFailureOrAStopInterruptsASourceThatWaits) {

@@ -60,7 +60,8 @@ class HEADRACE_API erased_batcher {
 }  // namespace detail
 
 /// Each item that is pushed goes to the GPU and back until the step says `finished`, or it fails.
-/// Items keep no order. The destructor finishes all of them.
+/// Items keep no order. The destructor finishes all of them; in the batcher's own callback it
+/// returns before they end.
 template <class Item>
 class batcher {
   static_assert(std::is_trivially_copyable_v<Item> && alignof(Item) <= 256,

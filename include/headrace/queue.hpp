@@ -141,7 +141,7 @@ class HEADRACE_API queue {
   explicit queue(const queue_options& options = {});
   queue(queue&&) noexcept;
   queue& operator=(queue&& other) noexcept;
-  /// Finishes every job that was accepted.
+  /// Finishes every job that was accepted. In the queue's own callback it returns before they end.
   ~queue();
 
   /// Any number of `in`, `out` and `inout`, and last `launch(stream_ref, std::span<T>...)`, which

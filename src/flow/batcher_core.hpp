@@ -76,11 +76,11 @@ class batcher_core {
   first_failure failure_;
   std::atomic<int> finishers_{0};
   std::atomic<bool> stopping_{false};
-  exit_watch at_exit_{[this] {
-    ++finishers_;
-    pool_.announce();
-    return places_.empty();
-  }};
+  exit_watch at_exit_{this, [this] {
+                        ++finishers_;
+                        pool_.announce();
+                        return places_.empty();
+                      }};
 
   // The submit thread's own. Each list is oldest first, and has room for every batch.
   std::vector<item_batch*> forming_;

@@ -56,6 +56,7 @@ bool outcome(job* awaited, const char* name, std::optional<std::chrono::nanoseco
   if (awaited == nullptr) return true;
   if (!awaited->done()) {
     api_call(name, 0, [&] {
+      exit_watch::refuse_abandoned(awaited->queue());
       if (limit && limit->count() <= 0) return;
       if (awaited->needs_this_thread()) {
         fail(errc::invalid_state, "a launch callback cannot wait for a job of its own queue");
@@ -78,7 +79,7 @@ future& future::operator=(future&& other) noexcept {
 
 future::~future() {
   if (job_ == nullptr || detail::forked()) return;
-  if (!job_->needs_this_thread()) job_->await({});
+  if (!job_->needs_this_thread() && !detail::exit_watch::abandoned(job_->queue())) job_->await({});
   job_->release();
 }
 

@@ -43,6 +43,7 @@ class job {
   static bool& may_wait_here() noexcept;
 
   // For the future.
+  [[nodiscard]] const void* queue() const noexcept { return queue_; }
   [[nodiscard]] bool done() const noexcept { return state_ == state::done; }
   /// Whether the calling thread is one of those that the job needs.
   [[nodiscard]] bool needs_this_thread() const noexcept;

@@ -135,8 +135,9 @@ void queue_core::check(job& added) {
   added.bytes = round_up(bytes, array_alignment);
 }
 
-/// Asking the driver would cost a tenth of a job. An answer that has gone stale can only let
-/// through what was a mistake already.
+/// Asking the driver would cost a tenth of a job. An answer goes stale if its memory is freed, and
+/// the address reused, before the queue rests. GPU memory there was a mistake already. Managed
+/// memory is then copied by the host, which only a GPU without concurrent access forbids.
 bool queue_core::check_host_array(std::size_t nth, const job_array& array) {
   if (array.bytes == 0) return false;
   check_range("an operand", array.host, array.bytes);

@@ -57,7 +57,7 @@ class queue_core {
   admission places_;
   mailbox inbox_;
   completions ends_{this, places_};
-  exit_watch at_exit_{[this] { return places_.empty(); }};
+  exit_watch at_exit_{this, [this] { return places_.empty(); }};
   std::atomic<bool> stopping_{false};
 
   // The submit thread's own.

@@ -12,7 +12,7 @@ namespace {
 
 struct watched_services {
   std::mutex mutex;
-  std::vector<const exit_watch*> all;
+  std::vector<exit_watch*> all;
 };
 
 watched_services& watched() {
@@ -38,7 +38,8 @@ void rethrow_to_caller(const std::exception_ptr& failure) {
   std::rethrow_exception(failure);
 }
 
-exit_watch::exit_watch(std::function<bool()> hurry) : hurry_(std::move(hurry)) {
+exit_watch::exit_watch(const void* service, std::function<bool()> hurry)
+    : service_(service), hurry_(std::move(hurry)) {
   run_at_exit(exit_step::services, finish_all);
   const std::scoped_lock lock(watched().mutex);
   watched().all.push_back(this);
@@ -49,6 +50,18 @@ exit_watch::~exit_watch() {
   std::erase(watched().all, this);
 }
 
+bool exit_watch::abandoned(const void* service) noexcept {
+  if (!exiting()) return false;
+  const std::scoped_lock lock(watched().mutex);
+  return std::ranges::any_of(watched().all, [service](const exit_watch* each) {
+    return each->service_ == service && each->abandoned_;
+  });
+}
+
+void exit_watch::refuse_abandoned(const void* service) {
+  if (abandoned(service)) fail(errc::invalid_state, "the process is exiting");
+}
+
 void exit_watch::finish_all() {
   if (exiting()) return;
   const auto all_empty = [] {
@@ -56,13 +69,19 @@ void exit_watch::finish_all() {
     return std::ranges::count_if(watched().all,
                                  [](const exit_watch* each) { return !each->hurry_(); }) == 0;
   };
-  for (const bool fail_the_rest : {false, true}) {
-    if (fail_the_rest) note_exit();
+  const auto empty_within_a_second = [&] {
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
-    while (!all_empty() && std::chrono::steady_clock::now() < deadline) {
+    while (!all_empty()) {
+      if (std::chrono::steady_clock::now() >= deadline) return false;
       std::this_thread::sleep_for(std::chrono::microseconds(200));
     }
-  }
+    return true;
+  };
+  empty_within_a_second();
+  note_exit();  // From here on, what is left fails.
+  if (empty_within_a_second()) return;
+  const std::scoped_lock lock(watched().mutex);
+  for (exit_watch* each : watched().all) each->abandoned_ = !each->hurry_();
 }
 
 }  // namespace headrace::detail

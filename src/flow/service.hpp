@@ -27,26 +27,33 @@ std::jthread start_service_thread(const void* service, const placement& place,
 void rethrow_to_caller(const std::exception_ptr& failure);
 
 /// At exit, gives a service one second to finish its work, and then one more to fail the rest,
-/// while the program's statics are still there.
+/// while the program's statics are still there. One that is stuck even then is *abandoned*: nobody
+/// waits for it again, and it is never destroyed.
 class exit_watch {
  public:
   /// `hurry` is called again and again, and returns whether the service is empty.
-  explicit exit_watch(std::function<bool()> hurry);
+  exit_watch(const void* service, std::function<bool()> hurry);
   exit_watch(const exit_watch&) = delete;
   exit_watch& operator=(const exit_watch&) = delete;
   ~exit_watch();
 
+  /// The service may be gone already.
+  [[nodiscard]] static bool abandoned(const void* service) noexcept;
+  static void refuse_abandoned(const void* service);
+
  private:
   static void finish_all();
 
+  const void* service_;
   std::function<bool()> hurry_;
+  bool abandoned_ = false;
 };
 
 /// A core's destructor joins its threads, which neither a forked child nor one of them can do.
 template <class Core, class... Arguments>
 std::shared_ptr<Core> make_service(Arguments&&... arguments) {
   return {new Core(std::forward<Arguments>(arguments)...), [](Core* core) {
-            if (forked()) return;
+            if (forked() || exit_watch::abandoned(core)) return;
             if (this_threads_service() != core) {
               delete core;
             } else {
@@ -58,13 +65,15 @@ std::shared_ptr<Core> make_service(Arguments&&... arguments) {
 template <class Core>
 Core& live_service(const std::shared_ptr<Core>& core) {
   if (!core) fail(errc::invalid_state, "the ", Core::name, " was moved from");
+  exit_watch::refuse_abandoned(core.get());
   return *core;
 }
 
 /// For an owner that is about to let go, while it is still whole, since callbacks may add work.
 template <class Core>
 void finish_service(const std::shared_ptr<Core>& core) noexcept {
-  if (core && !forked() && this_threads_service() != core.get()) core->finish();
+  if (!core || forked() || exit_watch::abandoned(core.get())) return;
+  if (this_threads_service() != core.get()) core->finish();
 }
 
 template <class Core>

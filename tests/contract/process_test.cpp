@@ -182,6 +182,37 @@ TEST(Process, ExitBesideEndlessJobsAndItemsKeepsItsStatus) {
   });
 }
 
+TEST(Process, ExitBesideCallbacksThatNeverReturnDoesNotHang) {
+  expect_to_pass_alone([] {
+    static constexpr auto block = [] {
+      for (;;) std::this_thread::sleep_for(1s);
+    };
+    static hr::queue queue({.capacity = 2});
+    static hr::batcher<int> batcher([](hr::stream_ref, hr::item_key, auto) { block(); },
+                                    [](hr::item_key, int) { return hr::finished; },
+                                    {.batch_items = 8});
+    gate start;
+    static const hr::future stuck = queue.submit([](hr::stream_ref) { block(); });
+    static const hr::future behind = queue.submit([](hr::stream_ref) {});
+    static hr::queue completing;
+    completing.submit([pass = start.passer()](hr::stream_ref) { pass(); })
+        .then([](const std::exception_ptr&) { block(); });
+    start.open();
+    batcher.push(0, 0);
+    std::ignore = std::atexit([] {
+      const auto refused = [](const std::function<void()>& call) -> bool {
+        return throws(hr::errc::invalid_state, "exiting", call);
+      };
+      const bool all = refused([] { behind.wait(); }) && refused([] { queue.wait(); }) &&
+                       refused([] { queue.submit([](hr::stream_ref) {}).wait(); }) &&
+                       refused([] { batcher.wait(); });
+      if (!all) _exit(1);
+    });
+    alarm(20);
+    std::exit(passed);
+  });
+}
+
 TEST(Process, AForkedChildIsRefusedAndDestroysWhatItInherited) {
   expect_to_pass_alone([] {
     bytes both(100);

@@ -282,7 +282,7 @@ TEST(QueueLife, ACompletionThatBlocksHoldsUpNoFutureAndMayWaitForOne) {
 TEST(QueueLife, ASubmitterThatSleepsGetsInAsSoonAsACompletionIsCalled) {
   hr::queue queue({.capacity = 1});
   gate start;
-  gate resume;
+  const gate resume;
   hold_up(queue, start).then([pass = resume.passer()](const std::exception_ptr&) { pass(); });
   auto next = std::async(std::launch::async, [&] { queue.submit([](hr::stream_ref) {}).wait(); });
   EXPECT_EQ(next.wait_for(20ms), std::future_status::timeout);

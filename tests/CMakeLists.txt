@@ -87,7 +87,7 @@ else()
   foreach(device IN LISTS devices)
     headrace_test(contract.${device} COMMAND contract_tests ENVIRONMENT HEADRACE_DEVICE=${device})
   endforeach()
-  foreach(seed 1 2 3)
+  foreach(seed 2 3) # The sanitizers take the first.
     headrace_seeded_test(contract.emulated ${seed} -Huge.*)
   endforeach()
 endif()

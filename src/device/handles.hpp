@@ -11,12 +11,13 @@ namespace headrace::detail {
 /// Enters a context, and leaves the thread exactly as it was found.
 class context_scope {
  public:
-  explicit context_scope(const context& where) : saved_(the_driver().enter(where)) {}
+  explicit context_scope(const context& where) : saved_(device_.enter(where)) {}
   context_scope(const context_scope&) = delete;
   context_scope& operator=(const context_scope&) = delete;
-  ~context_scope() { the_driver().leave(saved_); }
+  ~context_scope() { device_.leave(saved_); }
 
  private:
+  driver& device_ = the_driver();
   thread_state saved_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -209,8 +210,13 @@ class emulation final : public emulated_driver {
   }
 
   void* end_capture(stream_handle stream, void* /*graph*/) noexcept override {
-    set_capturing(stream, false);
-    return std::exchange(captured, nullptr);
+    std::unique_ptr<graph_commands> graph(std::exchange(captured, nullptr));
+    try {
+      set_capturing(stream, false);
+    } catch (const std::exception&) {
+      return nullptr;  // A reset took the stream, and its capture with it.
+    }
+    return graph.release();
   }
 
   void launch_graph(void* graph, stream_handle stream) override {

@@ -256,7 +256,8 @@ TEST(Pipeline, RefusesBadOperandsAndOptionsBeforeAnyByteMoves) {
   EXPECT_TRUE(same(b, poisoned(12)));
 }
 
-/// Eight chunks with long kernels.
+/// Eight chunks whose kernels far outlast an upload, even an emulated one that must wait for a
+/// core.
 hr::pipeline_report run_slow_chunks(std::optional<hr::issue_order> order,
                                     bool callback_waits = false) {
   constexpr std::size_t chunk_bytes = 256 * KiB;  // A tiny upload travels with the launches.
@@ -264,7 +265,7 @@ hr::pipeline_report run_slow_chunks(std::optional<hr::issue_order> order,
   return hr::pipeline(hr::inout(std::span(static_cast<std::byte*>(memory.data()), memory.size())))
       .run(
           [&](hr::stream_ref s, auto) {
-            queue_slow_work(s, 15ms);
+            queue_slow_work(s, hr::is_emulated() ? 80ms : 15ms);
             if (callback_waits) s.synchronize();
           },
           {.chunk_bytes = chunk_bytes, .order = order, .timeline = true});
@@ -309,7 +310,8 @@ TEST_F(IssueOrder, AnEarlyDownloadHoldsUpTheUploadBehindItAndALateOneDoesNot) {
   EXPECT_EQ(uploads_ahead_by(2, run_slow_chunks(hr::issue_order::early_downloads)), 0);
   const auto report = run_slow_chunks({});
   EXPECT_EQ(report.order, hr::issue_order::late_downloads);
-  EXPECT_GE(uploads_ahead_by(2, report), 3);
+  // All seven can. With early downloads, only the three that find a slot unused do.
+  EXPECT_GE(uploads_ahead_by(1, report), 5);
 }
 
 }  // namespace

@@ -99,44 +99,53 @@ owned_pages allocate_pages(std::size_t bytes, const placement& place) {
   return pages;
 }
 
-bool looks_untouched(const std::byte* data, std::size_t bytes) noexcept {
+bool looks_untouched(std::span<const run> runs) noexcept {
+  const std::size_t bytes = runs.empty() ? 0 : runs.back().end;
   if (bytes < huge_page_bytes) return false;
   const std::size_t samples = std::min<std::size_t>(divide_up(bytes, 8 * MiB), 16);
   const std::size_t stride = bytes / samples;
   for (std::size_t n = 0; n < samples; ++n) {
-    if (!resident(addresses(data, bytes).offset + (n * stride) + (stride / 2))) return true;
+    const strip sample = run_cursor(runs, (n * stride) + (stride / 2)).next_strip(1);
+    if (!resident(addresses(sample.data, 1).offset)) return true;
   }
   return false;
 }
 
-prefaulter::prefaulter(std::byte* data, std::size_t bytes) noexcept
-    : range_(addresses(data, bytes)), blocks_(blocks_in(bytes)) {}
-
-std::size_t prefaulter::blocks_in(std::size_t bytes) const noexcept {
-  return divide_up((range_.offset % huge_page_bytes) + bytes, huge_page_bytes);
+prefaulter::prefaulter(std::span<const run> runs) {
+  constexpr std::size_t worth_a_call_bytes = 32 * KiB;
+  std::size_t before = 0;
+  for (const run& each : runs) {
+    const extent range = addresses(each.data, each.end - before);
+    for (std::size_t at = range.offset; range.size >= worth_a_call_bytes && at < range.end();) {
+      const std::size_t end = std::min(round_up(at + 1, huge_page_bytes), range.end());
+      blocks_.push_back({.range = {.offset = at, .size = end - at},
+                         .bytes_before = before + (at - range.offset)});
+      at = end;
+    }
+    before = each.end;
+  }
 }
 
 bool prefaulter::started(std::size_t bytes) const noexcept {
-  return taken_.load(std::memory_order_relaxed) >= blocks_in(std::min(bytes, range_.size));
+  const std::size_t next = taken_.load(std::memory_order_relaxed);
+  return next >= blocks_.size() || blocks_[next].bytes_before >= bytes;
 }
 
 bool prefaulter::step() noexcept {
-  if (started(range_.size)) return false;
-  const std::size_t block = taken_++;
-  if (block >= blocks_) return false;
-  const std::size_t start = ((range_.offset / huge_page_bytes) + block) * huge_page_bytes;
-  const std::size_t first = std::max(start, range_.offset);
-  const std::size_t end = std::min(start + huge_page_bytes, range_.end());
+  if (started(SIZE_MAX)) return false;
+  const std::size_t index = taken_++;
+  if (index >= blocks_.size()) return false;
+  const extent range = blocks_[index].range;
   // Populating a resident block would walk all its pages for nothing.
-  if (!resident(first + ((end - first) / 2))) populate(first, end);
+  if (!resident(range.offset + (range.size / 2))) populate(range.offset, range.end());
   ++finished_;
   return true;
 }
 
 bool prefaulter::skip_rest() noexcept {
-  const std::size_t taken = taken_.exchange(blocks_);
-  if (taken >= blocks_) return false;
-  finished_ += blocks_ - taken;
+  const std::size_t taken = taken_.exchange(blocks_.size());
+  if (taken >= blocks_.size()) return false;
+  finished_ += blocks_.size() - taken;
   return true;
 }
 

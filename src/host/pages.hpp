@@ -3,7 +3,10 @@
 #include <atomic>
 #include <cstddef>
 #include <memory>
+#include <span>
+#include <vector>
 
+#include "base/strip.hpp"
 #include "base/units.hpp"
 #include "host/topology.hpp"
 
@@ -23,13 +26,19 @@ owned_pages allocate_pages(std::size_t bytes, const placement& place);
 
 /// Guesses from a few samples whether writing to a range would fault much of it in. A range too
 /// small to share between threads is not looked at.
-bool looks_untouched(const std::byte* data, std::size_t bytes) noexcept;
+bool looks_untouched(std::span<const run> runs) noexcept;
+inline bool looks_untouched(std::byte* data, std::size_t bytes) noexcept {
+  return looks_untouched({{run{.data = data, .end = bytes}}});
+}
 
-/// Faults a range in for writing, front to back, without changing its contents. Any number of
+/// Faults ranges in for writing, front to back, without changing their contents. Any number of
 /// threads may help; each takes a whole page table at a time, so they do not fight over its lock.
 class prefaulter {
  public:
-  prefaulter(std::byte* data, std::size_t bytes) noexcept;
+  /// Short runs are left to whoever writes them.
+  explicit prefaulter(std::span<const run> runs);
+  prefaulter(std::byte* data, std::size_t bytes)
+      : prefaulter({{run{.data = data, .end = bytes}}}) {}
 
   /// Faults one more block in. False once all are taken.
   bool step() noexcept;
@@ -37,13 +46,15 @@ class prefaulter {
   bool skip_rest() noexcept;
   /// Whether the blocks that hold the first `bytes` have all been taken.
   [[nodiscard]] bool started(std::size_t bytes) const noexcept;
-  [[nodiscard]] bool finished() const noexcept { return finished_ == blocks_; }
+  [[nodiscard]] bool finished() const noexcept { return finished_ == blocks_.size(); }
 
  private:
-  [[nodiscard]] std::size_t blocks_in(std::size_t bytes) const noexcept;
+  struct block {
+    extent range;
+    std::size_t bytes_before;  // In the runs.
+  };
 
-  extent range_;
-  std::size_t blocks_;
+  std::vector<block> blocks_;
   std::atomic<std::size_t> taken_{0};
   std::atomic<std::size_t> finished_{0};
 };

@@ -51,9 +51,10 @@ array_payload::array_payload(const array_facts& copy, row_numbers rows, const me
       value_bytes_(plan_.host.bytes() * (copy.by_row ? rows_.values.size() : 1) / host_size_ *
                    value_size_),
       step_values_(step_bytes / std::max(host_size_, value_size_) * value_size_) {
-  const std::span dense(reinterpret_cast<std::byte*>(plan_.host.first), plan_.host.item_bytes);
+  const run dense{.data = reinterpret_cast<std::byte*>(plan_.host.first),
+                  .end = plan_.host.item_bytes};
   if (way_ == direction::download && !copy.by_row && plan_.host.rank == 0 &&
-      looks_untouched(dense.data(), dense.size())) {
+      looks_untouched(dense.data, dense.end)) {
     untouched_ = dense;
   }
 }

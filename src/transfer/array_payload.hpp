@@ -21,7 +21,9 @@ class array_payload final : public payload {
   [[nodiscard]] std::size_t host_work() const noexcept override;
   void move_on_host(extent part, std::byte* staged, store_to target) const noexcept override;
   void move_on_device(extent part, staged_at staged, stream_handle stream) const override;
-  [[nodiscard]] std::span<std::byte> untouched() const noexcept override { return untouched_; }
+  [[nodiscard]] std::span<const run> untouched() const noexcept override {
+    return {&untouched_, untouched_.end != 0 ? 1U : 0U};
+  }
 
  private:
   class value_reader;
@@ -48,7 +50,7 @@ class array_payload final : public payload {
   std::size_t value_size_;  // Of one element.
   std::size_t value_bytes_;
   std::size_t step_values_;  // So that one step takes `step_bytes` in the wider of the two types.
-  std::span<std::byte> untouched_;
+  run untouched_;
 };
 
 }  // namespace headrace::detail

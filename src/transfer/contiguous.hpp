@@ -9,10 +9,11 @@ namespace headrace::detail {
 class contiguous final : public payload {
  public:
   contiguous(direction way, std::span<std::byte> dst, const std::byte* src)
-      : way_(way),
-        untouched_(way == direction::download && looks_untouched(dst.data(), dst.size())),
-        dst_(dst),
-        src_(src) {}
+      : way_(way), dst_(dst), src_(src) {
+    if (way == direction::download && looks_untouched(dst.data(), dst.size())) {
+      untouched_ = {.data = dst.data(), .end = dst.size()};
+    }
+  }
 
   [[nodiscard]] direction way() const noexcept override { return way_; }
   [[nodiscard]] std::size_t bytes() const noexcept override { return dst_.size(); }
@@ -33,13 +34,13 @@ class contiguous final : public payload {
     }
   }
 
-  [[nodiscard]] std::span<std::byte> untouched() const noexcept override {
-    return untouched_ ? dst_ : std::span<std::byte>{};
+  [[nodiscard]] std::span<const run> untouched() const noexcept override {
+    return {&untouched_, untouched_.end != 0 ? 1U : 0U};
   }
 
  private:
   direction way_;
-  bool untouched_;
+  run untouched_;
   std::span<std::byte> dst_;
   const std::byte* src_;
 };

@@ -13,9 +13,9 @@ host_job::host_job(std::unique_ptr<const payload> load, const staging_plan& plan
       ring_(memory),
       range_(range),
       bytes_(load_->bytes()),
-      widening_(divide_up(load_->untouched().size(), bytes_)),
+      widening_(load_->untouched().empty() ? 0 : divide_up(load_->untouched().back().end, bytes_)),
       on_finished_(std::move(on_finished)),
-      faults_(load_->untouched().data(), load_->untouched().size()) {}
+      faults_(load_->untouched()) {}
 
 bool host_job::step() noexcept {
   if (!reached(range_.after)) return false;

@@ -41,7 +41,7 @@ class payload {
   [[nodiscard]] virtual piece as_it_is(std::size_t /*offset*/) const noexcept { return {}; }
 
   /// Host memory that will be written front to back and has yet to be faulted in, if any.
-  [[nodiscard]] virtual std::span<std::byte> untouched() const noexcept { return {}; }
+  [[nodiscard]] virtual std::span<const run> untouched() const noexcept { return {}; }
 
  protected:
   /// For an upload that reads a step, and then stores it. If that leaves the link waiting, the

@@ -3,6 +3,7 @@
 #include <memory>
 #include <utility>
 
+#include "host/pages.hpp"
 #include "transfer/shaped_request.hpp"
 
 namespace headrace::detail {
@@ -11,7 +12,10 @@ namespace headrace::detail {
 class run_payload final : public payload {
  public:
   run_payload(direction way, std::shared_ptr<const staged_runs> runs, const means& with)
-      : way_(way), runs_(std::move(runs)), with_(with) {}
+      : way_(way),
+        runs_(std::move(runs)),
+        with_(with),
+        untouched_(way == direction::download && looks_untouched(runs_->host)) {}
 
   [[nodiscard]] direction way() const noexcept override { return way_; }
   [[nodiscard]] std::size_t bytes() const noexcept override { return runs_->bytes(); }
@@ -19,11 +23,15 @@ class run_payload final : public payload {
   void move_on_host(extent part, std::byte* staged, store_to target) const noexcept override;
   void move_on_device(extent part, staged_at staged, stream_handle stream) const override;
   [[nodiscard]] piece as_it_is(std::size_t offset) const noexcept override;
+  [[nodiscard]] std::span<const run> untouched() const noexcept override {
+    return untouched_ ? runs_->host : std::span<const run>{};
+  }
 
  private:
   direction way_;
   std::shared_ptr<const staged_runs> runs_;
   means with_;
+  bool untouched_;
 };
 
 }  // namespace headrace::detail

@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 #include <future>
@@ -289,6 +291,29 @@ TEST(Batches, BadPiecesAreNamedBeforeAnyByteMoves) {
       refused("negative size", {.dst = device.data(), .src = sent.data(), .bytes = SIZE_MAX}));
   hr::stream_ref().synchronize();
   EXPECT_TRUE(device.holds(poisoned(sent.size())));
+}
+
+TEST(FreshPages, ABatchFillsThemAndNothingAroundThem) {
+  const bytes sent = random_bytes(14 * MiB);
+  guarded_device device(sent);
+  hr::engine engine(small_rings());
+  const hr::stream stream;
+  for (const route& way : std::span(all_routes).first(2)) {
+    const auto pages = map_pages(2 * sent.size(), PROT_READ | PROT_WRITE);
+    bytes expected(2 * sent.size());
+    std::vector<hr::piece> pieces;
+    std::size_t from = 0;
+    std::size_t to = expected.size();
+    for (const std::size_t size : {(5 * MiB) + 3, 100UL, 40 * KiB, 7UL, (8 * MiB) + 1, 4 * KiB}) {
+      to -= size + (MiB / 3);
+      pieces.push_back({.dst = pages.get() + to, .src = device.data() + from, .bytes = size});
+      std::memcpy(&expected[to], &sent[from], size);
+      from += size;
+    }
+    queue_slow_work(stream);
+    way.copy(engine, pieces, stream);
+    EXPECT_TRUE(same({pages.get(), expected.size()}, expected)) << way;
+  }
 }
 
 TEST(Huge, AMillionPiecesNeedNoMorePinnedMemory) {

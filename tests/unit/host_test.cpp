@@ -79,6 +79,24 @@ TEST(Pages, PrefaultingKeepsContents) {
   EXPECT_EQ(pages.get()[100], poison);
 }
 
+TEST(Pages, PrefaultingRunsTouchesOnlyTheLongOnes) {
+  const auto pages = map_pages(24 * MiB, PROT_READ | PROT_WRITE);
+  madvise(pages.get(), 24 * MiB, MADV_NOHUGEPAGE);
+  const std::array runs{run{.data = pages.get() + (16 * MiB) + 5, .end = 5 * MiB},
+                        run{.data = pages.get() + (10 * MiB), .end = (5 * MiB) + 100},
+                        run{.data = pages.get() + 9, .end = 8 * MiB}};
+  EXPECT_TRUE(looks_untouched(runs));
+  prefaulter faults(runs);
+  while (!faults.started(5 * MiB)) ASSERT_TRUE(faults.step());
+  EXPECT_FALSE(looks_untouched(runs[0].data, 5 * MiB));
+  EXPECT_TRUE(looks_untouched(runs[2].data, 2 * MiB));
+  while (faults.step()) {
+  }
+  EXPECT_TRUE(faults.finished());
+  EXPECT_FALSE(looks_untouched(runs[2].data, 2 * MiB));
+  EXPECT_TRUE(looks_untouched(runs[1].data - MiB, 2 * MiB));
+}
+
 /// Has work from when it opens until `wanted` different threads have taken part.
 class meeting final : public task {
  public:

@@ -29,6 +29,7 @@ add_library(headrace_objects OBJECT
   device/emulated/command_queue.cpp
   device/emulated/emulated_driver.cpp
   device/emulated/stream_table.cpp
+  device/event.cpp
   device/memory.cpp
   device/stream.cpp
   kernels/kernel_set.cpp

@@ -10,6 +10,9 @@
 
 namespace headrace {
 
+/// The GPU that holds an address, or nothing for host memory, pinned or not.
+[[nodiscard]] HEADRACE_API std::optional<int> device_of(const void* address);
+
 /// Uninitialized GPU memory.
 class HEADRACE_API device_buffer {
  public:

@@ -48,6 +48,9 @@ CUstream_st* unwrap_stream(const Stream& other) noexcept {
 /// True when `HEADRACE_DEVICE=emulated` has replaced the GPU. The choice is made once a process.
 [[nodiscard]] HEADRACE_API bool is_emulated();
 
+/// The calling thread's current GPU, or GPU 0 if it has none. It starts no context.
+[[nodiscard]] HEADRACE_API int current_device();
+
 // NOLINTBEGIN(misc-explicit-constructor): streams convert freely by design
 
 /// A stream that someone else owns. Converts from and to `cudaStream_t`, and from `stream`,
@@ -105,5 +108,25 @@ class HEADRACE_API stream {
 };
 
 // NOLINTEND(misc-explicit-constructor)
+
+/// The end of the work that a stream has been given so far. It may outlive the stream, and any
+/// thread may use it. Here `device` says whose default stream is meant, and defaults to the calling
+/// thread's current GPU.
+class HEADRACE_API event {
+ public:
+  explicit event(stream_ref stream, std::optional<int> device = {});
+  event(event&&) noexcept;
+  event& operator=(event&&) noexcept;
+  ~event();
+
+  /// Whether that work has finished.
+  [[nodiscard]] bool ready() const;
+  /// Makes later work on `stream` wait for it. The call itself does not wait.
+  void precede(stream_ref stream, std::optional<int> device = {}) const;
+
+ private:
+  struct state;
+  std::unique_ptr<state> state_;
+};
 
 }  // namespace headrace

@@ -8,6 +8,14 @@ namespace headrace {
 
 using namespace detail;
 
+std::optional<int> device_of(const void* address) {
+  return api_call("device_of", 0, [address] {
+    const memory_facts facts = the_driver().describe(address);
+    const bool held = facts.kind == memory_kind::device || facts.kind == memory_kind::managed;
+    return held ? std::optional(facts.gpu) : std::nullopt;
+  });
+}
+
 struct device_buffer::state {
   owned_handle memory;
   std::size_t bytes = 0;

@@ -86,6 +86,10 @@ stream_handle handle_of(const stream& owner, const char* name) {
 
 }  // namespace
 
+int current_device() {
+  return api_call("current_device", 0, [] { return resolve_gpu({}); });
+}
+
 void stream_ref::enqueue(std::function<void()> function) const {
   on_stream("enqueue", handle_, [&](driver& device, std::uint64_t id) {
     if (!function) fail(errc::invalid_argument, "the function is empty");

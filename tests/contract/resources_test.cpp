@@ -39,6 +39,38 @@ TEST(Buffers, EmptyAndMovedFromOnesHoldNothing) {
   EXPECT_EQ(first.size(), 0);  // NOLINT(bugprone-use-after-move, clang-analyzer-cplusplus.Move)
 }
 
+TEST(Buffers, OnlyGpuMemoryHasADevice) {
+  const hr::device_buffer on_gpu(100);
+  const hr::pinned_buffer pinned(100);
+  EXPECT_EQ(hr::device_of(static_cast<const std::byte*>(on_gpu.data()) + 99), hr::current_device());
+  EXPECT_EQ(hr::device_of(pinned.data()), std::nullopt);
+  EXPECT_EQ(hr::device_of(&pinned), std::nullopt);
+  EXPECT_EQ(hr::device_of(nullptr), std::nullopt);
+}
+
+TEST(Event, OrdersAnotherStreamAndOutlivesItsOwn) {
+  const bytes sent = random_bytes(5000);
+  guarded_device device(sent);
+  bytes received(sent.size());
+  const hr::stream second;
+  std::optional<hr::stream> first(std::in_place);
+  queue_invert(device.data(), sent.size(), *first);  // The first launch would wait for the stall.
+  stall held(*first);
+  queue_slow_work(*first);
+  queue_invert(device.data(), sent.size(), *first);
+  hr::event inverted_back(*first);
+  inverted_back.precede(second);
+  EXPECT_FALSE(inverted_back.ready());
+  held.release();
+  first.reset();
+  hr::copy(received.data(), device.data(), sent.size(), second);
+  EXPECT_TRUE(same(received, sent));
+  const hr::event taken = std::move(inverted_back);
+  EXPECT_TRUE(taken.ready());
+  // NOLINTNEXTLINE(bugprone-use-after-move, clang-analyzer-cplusplus.Move)
+  EXPECT_THROW(inverted_back.precede(second), hr::error);
+}
+
 TEST(Buffers, ScopedPinLastsForItsScope) {
   const auto pages = map_pages(MiB, PROT_READ | PROT_WRITE);
   {

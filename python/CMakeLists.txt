@@ -1,0 +1,51 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_DIR OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(headrace_python NOMINSIZE NB_SUPPRESS_WARNINGS
+  bindings/array.cpp
+  bindings/array_job.cpp
+  bindings/batch.cpp
+  bindings/gil.cpp
+  bindings/module.cpp
+  bindings/protocols.cpp
+  bindings/survey.cpp)
+target_link_libraries(headrace_python PRIVATE headrace::headrace)
+target_compile_definitions(headrace_python PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
+set(_package ${CMAKE_CURRENT_BINARY_DIR}/headrace)
+set_target_properties(headrace_python PROPERTIES
+  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${_package} INSTALL_RPATH $ORIGIN/lib)
+
+if(SKBUILD)
+  # A wheel holds no links, so the library gets one name.
+  set_property(TARGET headrace PROPERTY VERSION)
+  set_property(TARGET headrace PROPERTY SOVERSION)
+  install(TARGETS headrace_python DESTINATION headrace)
+  install(TARGETS headrace DESTINATION headrace/lib)
+  if(HEADRACE_BUILD_TOOLS)
+    set_target_properties(headrace_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+    install(TARGETS headrace_cli DESTINATION headrace/bin)
+  endif()
+  return()
+endif()
+
+# Makes the build folder a package that can be imported, with the sources as they are edited.
+file(GLOB _entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/headrace headrace/*)
+list(REMOVE_ITEM _entries __pycache__)
+file(MAKE_DIRECTORY ${_package})
+foreach(entry IN LISTS _entries)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/headrace/${entry} ${_package}/${entry} SYMBOLIC)
+endforeach()
+file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${_package}/bin SYMBOLIC)
+
+if(HEADRACE_BUILD_TESTS)
+  add_library(emulated_work MODULE tests/emulated_work.cpp)
+  target_link_libraries(emulated_work PRIVATE headrace::headrace)
+  set_target_properties(emulated_work PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  foreach(device emulated cuda)
+    headrace_test(python.${device}
+      COMMAND ${Python_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/tests
+      ENVIRONMENT HEADRACE_DEVICE=${device} PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR})
+  endforeach()
+endif()

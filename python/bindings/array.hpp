@@ -1,0 +1,45 @@
+/// Where an array's elements lie, whoever owns it and whatever they mean.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+namespace binding {
+
+inline constexpr int host = -1;
+
+struct axis {
+  std::int64_t extent = 1;
+  std::int64_t stride = 0;  ///< In bytes.
+
+  friend bool operator==(const axis&, const axis&) = default;
+};
+
+struct array {
+  std::uintptr_t address = 0;  ///< Of the element whose indices are all 0.
+  std::int64_t item_bytes = 1;
+  std::vector<axis> axes{};
+  int device = host;
+  bool writable = true;
+
+  /// Throws unless the functions below are free of overflow.
+  void check() const;
+
+  [[nodiscard]] std::int64_t bytes() const noexcept;
+  /// The lowest address, and the one past the highest.
+  [[nodiscard]] std::pair<std::uintptr_t, std::uintptr_t> span() const noexcept;
+  /// Whether the elements fill the bytes from `address` on, in some order of the axes.
+  [[nodiscard]] bool dense() const noexcept;
+  /// False for every slice, flip or permutation of a dense array.
+  [[nodiscard]] bool may_overlap_itself() const;
+};
+
+bool same_shape(const array& left, const array& right) noexcept;
+/// The shapes are equal.
+bool same_strides(const array& left, const array& right) noexcept;
+
+/// The strides, in elements, of a dense copy that keeps the order of the axes in memory.
+void strides_of_copy(const array& source, std::vector<std::int64_t>& strides);
+
+}  // namespace binding

@@ -1,0 +1,134 @@
+#include "batch.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+#include <thread>
+
+#include <headrace/array_copy.hpp>
+
+namespace binding {
+namespace {
+
+/// Calls `visit` with the pieces, a slice at a time.
+void for_each_slice(std::span<const hr::piece> pieces,
+                    const std::function<void(std::span<const hr::piece>)>& visit) {
+  constexpr auto most = static_cast<std::size_t>(slice_bytes);
+  std::vector<hr::piece> slice;
+  std::size_t room = most;
+  for (hr::piece rest : pieces) {
+    while (rest.bytes != 0) {
+      const std::size_t bytes = std::min(rest.bytes, room);
+      slice.push_back({.dst = rest.dst, .src = rest.src, .bytes = bytes});
+      rest = {.dst = static_cast<std::byte*>(rest.dst) + bytes,
+              .src = static_cast<const std::byte*>(rest.src) + bytes,
+              .bytes = rest.bytes - bytes};
+      room -= bytes;
+      if (room != 0) continue;
+      visit(slice);
+      slice.clear();
+      room = most;
+    }
+  }
+  if (!slice.empty()) visit(slice);
+}
+
+}  // namespace
+
+batch::~batch() {
+  if (transfers_.empty() && !end_) return;
+  if (finalizing()) {
+    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks)
+    std::ignore = new std::tuple(std::move(transfers_), std::move(end_), std::move(owners_));
+    return;
+  }
+  const released_gil gil;
+  transfers_.clear();
+  end_.reset();
+}
+
+void batch::add(const array& dst, const array& src, const element& to, const element& from,
+                double scale, std::span<const std::int64_t> rows) {
+  if (dst.axes.size() != src.axes.size() ||
+      (rows.empty() && dst.bytes() != 0 && !same_shape(dst, src))) {
+    throw std::invalid_argument("the shapes of a source and its destination differ");
+  }
+  if (dst.bytes() == 0) return;
+  if (dst.device == host) downloads_ = true;
+  if (to == from && scale == 1 && rows.empty() && same_strides(dst, src) && src.dense()) {
+    add_piece({.dst = reinterpret_cast<void*>(dst.address),
+               .src = reinterpret_cast<const void*>(src.address),
+               .bytes = static_cast<std::size_t>(dst.bytes())});
+  } else {
+    jobs_.push_back({.dst = dst, .src = src, .to = to, .from = from, .scale = scale, .rows = rows});
+  }
+}
+
+template <class Copy, class Gather>
+void batch::issue(released_gil& gil, const Copy& copy, const Gather& gather) {
+  for_each_slice(pieces_, [&](std::span<const hr::piece> slice) {
+    gil.hear_signals();
+    // The plain call loads no kernels, which would wait for all the GPU's work.
+    slice.size() == 1 ? copy(slice[0].dst, slice[0].src, slice[0].bytes, stream_)
+                      : copy(slice, stream_);
+  });
+  for (const array_job& job : jobs_) {
+    const hr::copy_options options{.scale = job.scale, .offset = job.scale == 1 ? 0.0 : -0.0};
+    for_each_call(job, [&](const hr::view& dst, const hr::view& src, auto rows) {
+      gil.hear_signals();
+      rows.empty() ? copy(dst, src, stream_, options) : gather(dst, src, rows, stream_, options);
+    });
+  }
+}
+
+/// The driver takes such an upload without waiting for the stream, and so must we.
+bool batch::is_brief_upload() const {
+  std::size_t bytes = 0;
+  for (const hr::piece& each : pieces_) bytes += each.bytes;
+  return !downloads_ && jobs_.empty() && bytes <= 64 << 10U;
+}
+
+void batch::run(bool settle) {
+  if (pieces_.empty() && jobs_.empty() && !settle) return;
+  released_gil gil;
+  const auto await_stream = [&] {
+    const hr::event end(stream_, device_);
+    gil.await([&end] { return end.ready(); });
+  };
+  // The copies would wait for earlier work too, but deaf to Ctrl-C.
+  if (settle || !is_brief_upload()) await_stream();
+  try {
+    issue(
+        gil, [](const auto&... arguments) { hr::copy(arguments...); },
+        [](const auto&... arguments) { hr::gather(arguments...); });
+    if (settle) await_stream();
+  } catch (...) {
+    // Python is about to free the results, and not every allocator knows of the stream.
+    try {
+      for (const hr::event end(stream_, device_); !end.ready();) std::this_thread::yield();
+    } catch (const hr::error&) {  // NOLINT(bugprone-empty-catch): the first error says more
+    }
+    throw;
+  }
+}
+
+void batch::start(nb::object owners) {
+  owners_ = std::move(owners);
+  released_gil gil;
+  issue(
+      gil, [this](const auto&... arguments) { transfers_.push_back(hr::copy_async(arguments...)); },
+      [this](const auto&... arguments) { transfers_.push_back(hr::gather_async(arguments...)); });
+  end_.emplace(stream_, device_);
+}
+
+bool batch::wait(std::optional<double> seconds) const {
+  released_gil gil;
+  auto next = transfers_.begin();
+  return gil.await(
+      [&] {
+        next = std::find_if_not(next, transfers_.end(), std::mem_fn(&hr::transfer::ready));
+        return next == transfers_.end() && (!end_ || end_->ready());
+      },
+      seconds);
+}
+
+}  // namespace binding

@@ -1,0 +1,58 @@
+/// All the copies of one Python call on one stream.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include <headrace/batch.hpp>
+
+#include "array_job.hpp"
+#include "gil.hpp"
+
+namespace binding {
+
+inline hr::stream_ref stream_from(std::uintptr_t handle) {
+  return reinterpret_cast<CUstream_st*>(handle);
+}
+
+/// One thread fills it, and runs or starts it once. Any thread may then wait for it.
+class batch {
+ public:
+  batch(std::uintptr_t stream, int device) : stream_(stream_from(stream)), device_(device) {}
+  batch(const batch&) = delete;
+  batch& operator=(const batch&) = delete;
+  /// Waits for what it started. At exit it leaks that instead, with the memory's owners.
+  ~batch();
+
+  void add(const array& dst, const array& src, const element& to, const element& from,
+           double scale = 1, std::span<const std::int64_t> rows = {});
+  void add_piece(const hr::piece& piece) { pieces_.push_back(piece); }
+  /// Removes the copies that are one range of bytes.
+  std::vector<hr::piece> take_pieces() { return std::exchange(pieces_, {}); }
+
+  /// Returns when it is done with the host's memory, and with `settle` with the GPU's too. If it
+  /// throws, it is done with both.
+  void run(bool settle);
+  /// Returns early, and holds on to `owners`.
+  void start(nb::object owners);
+  /// False if the time ran out.
+  [[nodiscard]] bool wait(std::optional<double> seconds) const;
+
+ private:
+  /// The two functions get the arguments of `hr::copy` and of `hr::gather`.
+  template <class Copy, class Gather>
+  void issue(released_gil& gil, const Copy& copy, const Gather& gather);
+  [[nodiscard]] bool is_brief_upload() const;
+
+  hr::stream_ref stream_;
+  int device_;
+  bool downloads_ = false;
+  std::vector<hr::piece> pieces_;
+  std::vector<array_job> jobs_;
+  std::vector<hr::transfer> transfers_;
+  std::optional<hr::event> end_;  // Also covers what a framework has queued for the call.
+  nb::object owners_;
+};
+
+}  // namespace binding

@@ -1,0 +1,50 @@
+#include "gil.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <thread>
+
+namespace binding {
+
+using namespace std::chrono_literals;
+
+void released_gil::take_back() noexcept {
+  try {
+    PyEval_RestoreThread(saved_);
+  } catch (...) {
+    // During exit, Python before 3.14 ends a daemon thread here by unwinding, which would abort.
+    while (true) pause();
+  }
+}
+
+void released_gil::hear_signals() {
+  // Beside a busy Python thread, taking the GIL costs 5 ms. Only the main thread runs handlers.
+  if (clock::now() - last_heard_ < 50ms) return;
+  if (gettid() == getpid()) {
+    take_back();
+    std::optional<nb::python_error> raised;
+    if (PyErr_CheckSignals() != 0) raised.emplace();
+    saved_ = PyEval_SaveThread();
+    if (raised) throw std::move(*raised);
+  }
+  last_heard_ = clock::now();
+}
+
+bool released_gil::await(const std::function<bool()>& ready, std::optional<double> seconds) {
+  const clock::time_point start = clock::now();
+  while (!ready()) {
+    const clock::duration waited = clock::now() - start;
+    if (seconds && std::chrono::duration<double>(waited).count() >= *seconds) return false;
+    // Each nap adds a few percent at most to the wait so far.
+    if (waited > 2ms) std::this_thread::sleep_for(std::min<clock::duration>(waited / 64, 2ms));
+    hear_signals();
+  }
+  return true;
+}
+
+bool finalizing() noexcept {
+  return Py_IsInitialized() == 0;
+}
+
+}  // namespace binding

@@ -1,0 +1,67 @@
+/// Running without the GIL. Any driver call may wait for a stream, and the stream for Python.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+
+namespace binding {
+
+namespace nb = nanobind;
+
+class released_gil {
+ public:
+  released_gil() : saved_(PyEval_SaveThread()) {}
+  released_gil(const released_gil&) = delete;
+  released_gil& operator=(const released_gil&) = delete;
+  ~released_gil() { take_back(); }
+
+  /// Lets Python's signal handlers run now and then, and throws what they raise.
+  void hear_signals();
+  /// Polls until `ready`, hearing signals. False if the time ran out.
+  bool await(const std::function<bool()>& ready, std::optional<double> seconds = {});
+
+ private:
+  using clock = std::chrono::steady_clock;
+
+  void take_back() noexcept;
+
+  PyThreadState* saved_;
+  clock::time_point last_heard_ = clock::now();
+};
+
+/// Whether the interpreter is shutting down.
+bool finalizing() noexcept;
+
+/// A Headrace object that Python owns. It is made and destroyed without the GIL, and leaked at
+/// exit, which would otherwise wait for the GPU.
+template <class T>
+class owned {
+ public:
+  template <class... Arguments>
+  explicit owned(Arguments... arguments) {
+    const released_gil gil;
+    object_ = std::make_unique<T>(arguments...);
+  }
+  owned(const owned&) = delete;
+  owned& operator=(const owned&) = delete;
+  ~owned() {
+    if (finalizing()) {
+      std::ignore = object_.release();
+    } else {
+      const released_gil gil;
+      object_.reset();
+    }
+  }
+
+  T* operator->() const noexcept { return object_.get(); }
+
+ private:
+  std::unique_ptr<T> object_;
+};
+
+}  // namespace binding

@@ -1,0 +1,215 @@
+/// The extension `headrace._core`. It is private to the package, whose `_core.pyi` describes it.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <headrace/engine.hpp>
+#include <headrace/memory.hpp>
+
+#include "batch.hpp"
+#include "protocols.hpp"
+#include "survey.hpp"
+
+namespace binding {
+namespace {
+
+using namespace nb::literals;
+using numbers = std::vector<std::int64_t>;
+using raw_piece = std::tuple<std::uintptr_t, std::uintptr_t, std::size_t>;
+using without_gil = nb::call_guard<released_gil>;
+
+void bind_errors(nb::module_& core) {
+  auto type = nb::steal(PyErr_NewExceptionWithDoc(
+      "headrace.Error", "There is no GPU, it has failed, or it cannot be used from here.",
+      PyExc_RuntimeError, nullptr));
+  core.attr("Error") = type;
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* other) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const hr::error& failure) {
+          auto* raised = static_cast<PyObject*>(other);
+          if (failure.code() == hr::errc::invalid_argument) raised = PyExc_ValueError;
+          if (failure.code() == hr::errc::out_of_memory) raised = PyExc_MemoryError;
+          PyErr_SetString(raised, failure.what());
+        }
+      },
+      type.release().ptr());
+}
+
+template <class Buffer>
+void bind_buffer(nb::module_& core, const char* name) {
+  nb::class_<owned<Buffer>>(core, name)
+      .def(nb::init<std::size_t, int>())
+      .def_prop_ro("address", [](const owned<Buffer>& self) {
+        return reinterpret_cast<std::uintptr_t>(self->data());
+      });
+}
+
+void bind_device(nb::module_& core) {
+  core.def("is_emulated", hr::is_emulated);
+  core.def("current_device", hr::current_device, without_gil());
+  core.def(
+      "device_of",
+      [](std::uintptr_t address) { return hr::device_of(reinterpret_cast<void*>(address)); },
+      without_gil());
+  core.def(
+      "stats",
+      [](int device) {
+        const hr::engine_stats counts = hr::stats(device);
+        return std::tuple(counts.copies, counts.staged_bytes, counts.direct_bytes,
+                          counts.fallback_bytes, counts.kernel_bytes, counts.saved_bytes,
+                          counts.pinned_bytes, counts.threads);
+      },
+      without_gil());
+  bind_buffer<hr::device_buffer>(core, "DeviceBuffer");
+  bind_buffer<hr::pinned_buffer>(core, "PinnedBuffer");
+
+  nb::class_<owned<hr::stream>>(core, "Stream")
+      .def(nb::init<int>())
+      .def_prop_ro("handle", [](const owned<hr::stream>& self) {
+        return reinterpret_cast<std::uintptr_t>(self->get());
+      });
+
+  using event = owned<hr::event>;
+  nb::class_<event>(core, "Event")
+      .def("__init__", [](event* self, std::uintptr_t stream,
+                          int device) { new (self) event(stream_from(stream), device); })
+      .def("wait", [](const event& self) { released_gil().await([&] { return self->ready(); }); })
+      .def(
+          "precede",
+          [](const event& self, std::uintptr_t stream, int device) {
+            self->precede(stream_from(stream), device);
+          },
+          without_gil());
+}
+
+nb::tuple column(const array& memory, std::int64_t axis::* field) {
+  nb::list values;
+  for (const axis& each : memory.axes) values.append(each.*field);
+  return nb::tuple(values);
+}
+
+void bind_arrays(nb::module_& core) {
+  nb::class_<array>(core, "Array")
+      .def(
+          "__init__",
+          [](array* self, std::uintptr_t address, std::int64_t item_bytes, const numbers& shape,
+             const numbers& strides, int device, bool writable) {
+            if (shape.size() != strides.size()) {
+              throw std::invalid_argument("its shape and its strides differ in length");
+            }
+            array made{.address = address,
+                       .item_bytes = item_bytes,
+                       .device = device,
+                       .writable = writable};
+            for (std::size_t n = 0; n < shape.size(); ++n) {
+              made.axes.push_back({.extent = shape[n], .stride = strides[n]});
+            }
+            made.check();
+            new (self) array(std::move(made));
+          },
+          "address"_a, "item_bytes"_a, "shape"_a, "strides"_a, "device"_a, "writable"_a = true)
+      .def_ro("address", &array::address)
+      .def_ro("item_bytes", &array::item_bytes)
+      .def_ro("device", &array::device)
+      .def_ro("writable", &array::writable)
+      .def_prop_ro("shape", [](const array& self) { return column(self, &axis::extent); })
+      .def_prop_ro("strides", [](const array& self) { return column(self, &axis::stride); })
+      .def_prop_ro("bytes", &array::bytes)
+      .def_prop_ro("span", &array::span)
+      .def_prop_ro("dense", &array::dense)
+      .def_prop_ro("may_overlap_itself", &array::may_overlap_itself)
+      .def("same_shape", same_shape)
+      .def("same_strides", same_strides);
+  core.def("locate", locate, "object"_a, "way"_a.none());
+  core.def("is_exchange_api", is_exchange_api, "capsule"_a.none());
+  core.def("import_dlpack", import_dlpack, "capsule"_a.none());
+  core.def("export_dlpack", export_dlpack);
+
+  nb::class_<survey>(core, "Survey")
+      .def(nb::init())
+      .def("read", &survey::read)
+      .def("groups", &survey::groups)
+      .def(
+          "allocate",
+          [](survey& self, const survey& sources, const indices& chosen, const nb::list& results,
+             nb::object empty, nb::object alias, nb::object dtype, nb::object way, int kind) {
+            return self.allocate(sources, chosen,
+                                 {.empty = std::move(empty),
+                                  .alias = std::move(alias),
+                                  .dtype = std::move(dtype),
+                                  .way = std::move(way),
+                                  .kind = kind},
+                                 results);
+          },
+          "sources"_a, "chosen"_a, "results"_a, "empty"_a, "alias"_a.none(), "dtype"_a,
+          "way"_a.none(), "kind"_a)
+      .def("__len__", &survey::size)
+      .def("__getitem__", &survey::at, nb::rv_policy::copy);
+}
+
+void bind_batch(nb::module_& core) {
+  nb::class_<element>(core, "Element")
+      .def(
+          "__init__",
+          [](element* self, std::optional<std::uint8_t> type, bool big_endian) {
+            new (self) element{.big_endian = big_endian};
+            if (type) self->type = hr::dtype{*type};
+          },
+          "type"_a.none(), "big_endian"_a);
+
+  nb::class_<batch>(core, "Batch")
+      .def(nb::init<std::uintptr_t, int>())
+      .def(
+          "add",
+          [](batch& self, const array& dst, const array& src, const element& to,
+             const element& from, double scale, const array* rows) {
+            std::span<const std::int64_t> list;
+            if (rows != nullptr) {
+              list = {reinterpret_cast<const std::int64_t*>(rows->address),
+                      static_cast<std::size_t>(rows->bytes()) / sizeof(std::int64_t)};
+            }
+            self.add(dst, src, to, from, scale, list);
+          },
+          "dst"_a, "src"_a, "to"_a, "source"_a, "scale"_a = 1.0, "rows"_a = nb::none())
+      .def("add_all",
+           [](batch& self, const survey& dst, const survey& src, const indices& chosen,
+              const element& to, const element& from) {
+             for (const std::size_t n : chosen) self.add(dst.at(n), src.at(n), to, from);
+           })
+      .def("add_pieces",
+           [](batch& self, const std::vector<raw_piece>& pieces) {
+             for (const auto& [dst, src, bytes] : pieces) {
+               self.add_piece({.dst = reinterpret_cast<void*>(dst),
+                               .src = reinterpret_cast<const void*>(src),
+                               .bytes = bytes});
+             }
+           })
+      .def("take_pieces",
+           [](batch& self) {
+             std::vector<raw_piece> pieces;
+             for (const hr::piece& each : self.take_pieces()) {
+               pieces.emplace_back(reinterpret_cast<std::uintptr_t>(each.dst),
+                                   reinterpret_cast<std::uintptr_t>(each.src), each.bytes);
+             }
+             return pieces;
+           })
+      .def("run", &batch::run, "settle"_a)
+      .def("start", &batch::start)
+      .def("wait", &batch::wait, "seconds"_a.none());
+}
+
+}  // namespace
+}  // namespace binding
+
+NB_MODULE(_core, core) {
+  nanobind::set_leak_warnings(false);  // What is under way at exit is leaked on purpose.
+  core.attr("version") = HEADRACE_VERSION;
+  binding::bind_errors(core);
+  binding::bind_device(core);
+  binding::bind_arrays(core);
+  binding::bind_batch(core);
+}

@@ -1,0 +1,138 @@
+#include "survey.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "protocols.hpp"
+
+namespace binding {
+namespace {
+
+template <class Range>
+nb::object tuple_of(const Range& numbers) {
+  auto made = nb::steal(PyTuple_New(std::ssize(numbers)));
+  if (!made.is_valid()) throw nb::python_error();
+  Py_ssize_t n = 0;
+  for (const std::int64_t each : numbers) {
+    PyTuple_SET_ITEM(made.ptr(), n++, nb::int_(each).release().ptr());
+  }
+  return made;
+}
+
+/// Faulting in huge pages is a third faster. NumPy asks for them too, but PyTorch does not.
+void ask_for_huge_pages(const array& fresh) {
+  constexpr std::uintptr_t huge_page_bytes = 2 << 20U;
+  const auto [low, high] = fresh.span();
+  const std::uintptr_t first = (low + huge_page_bytes - 1) / huge_page_bytes * huge_page_bytes;
+  const std::uintptr_t end = high / huge_page_bytes * huge_page_bytes;
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+}
+
+}  // namespace
+
+void survey::read(const nb::list& objects, const nb::callable& reader) {
+  objects_ = objects;
+  arrays_.reserve(objects.size());
+  nb::dict readers;
+  nb::handle type;
+  nb::object way;
+  nb::tuple probes;
+  std::vector<nb::object> traits;
+  for (const nb::handle each : objects) {
+    if (!each.type().is(type)) {
+      type = each.type();
+      if (!readers.contains(type)) readers[type] = reader(each);
+      way = readers[type][0];
+      probes = nb::cast<nb::tuple>(readers[type][1]);
+    }
+    array found = locate(each, way);
+    traits.clear();
+    for (const nb::handle probe : probes) traits.push_back(probe(each));
+    group_for(type, found.device, traits).members.push_back(arrays_.size());
+    arrays_.push_back(std::move(found));
+  }
+}
+
+survey::group& survey::group_for(nb::handle type, int device,
+                                 const std::vector<nb::object>& traits) {
+  const auto fits = [&](const group& each) {
+    return each.type.is(type) && each.device == device &&
+           std::ranges::equal(each.traits, traits, [](nb::handle one, nb::handle other) {
+             return one.is(other) || one.equal(other);
+           });
+  };
+  if (groups_.empty() || !fits(groups_[latest_group_])) {
+    latest_group_ = static_cast<std::size_t>(std::ranges::find_if(groups_, fits) - groups_.begin());
+    if (latest_group_ == groups_.size()) {
+      groups_.push_back(
+          {.type = nb::borrow(type), .device = device, .traits = traits, .members = {}});
+    }
+  }
+  return groups_[latest_group_];
+}
+
+std::vector<indices> survey::groups() const {
+  std::vector<indices> members(groups_.size());
+  std::ranges::transform(groups_, members.begin(), &group::members);
+  return members;
+}
+
+std::optional<std::size_t> survey::find_tie(const survey& sources, std::size_t index,
+                                            const maker& make) {
+  const array& source = sources.at(index);
+  const nb::object object = sources.objects_[index];
+  const auto bytes = static_cast<std::size_t>(source.bytes());
+  const std::size_t hash = bytes == 0 || make.kind < 0
+                               ? reinterpret_cast<std::uintptr_t>(object.ptr())
+                               : source.address + (bytes * 0x9e37'79b9'7f4a'7c15U);
+  const auto [begin, end] = allocated_.equal_range(hash);
+  for (const auto& [earlier, kind] : std::ranges::subrange(begin, end) | std::views::values) {
+    const array& other = sources.at(earlier);
+    if (kind != make.kind || other.address != source.address || other.bytes() != source.bytes()) {
+      continue;
+    }
+    if (other.axes == source.axes || (!make.alias.is_none() && other.dense() && source.dense())) {
+      return earlier;
+    }
+  }
+  allocated_.emplace(hash, first_use{.index = index, .kind = make.kind});
+  return {};
+}
+
+indices survey::allocate(const survey& sources, const indices& chosen, const maker& make,
+                         const nb::list& results) {
+  arrays_.resize(sources.size());
+  allocated_.reserve(sources.size());
+  indices fresh;
+  std::vector<std::int64_t> strides;
+  const array* previous = nullptr;
+  nb::object shape_tuple;
+  nb::object strides_tuple;
+  for (const std::size_t index : chosen) {
+    const array& source = sources.at(index);
+    if (previous == nullptr || previous->axes != source.axes) {
+      strides_of_copy(source, strides);
+      shape_tuple = tuple_of(source.axes | std::views::transform(&axis::extent));
+      strides_tuple = tuple_of(strides);
+      previous = &source;
+    }
+    nb::object made;
+    if (const auto earlier = find_tie(sources, index, make)) {
+      made = results[*earlier];
+      if (!make.alias.is_none() && !sources.objects_[*earlier].is(sources.objects_[index])) {
+        made = make.alias(made, shape_tuple, strides_tuple);
+      }
+    } else {
+      made = make.empty(shape_tuple, strides_tuple, make.dtype);
+      arrays_[index] = locate(made, make.way);
+      if (arrays_[index].device == host) ask_for_huge_pages(arrays_[index]);
+      fresh.push_back(index);
+    }
+    results[index] = made;
+  }
+  return fresh;
+}
+
+}  // namespace binding

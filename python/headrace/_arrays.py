@@ -1,0 +1,106 @@
+"""The arrays of one call, in groups that can be treated alike."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from . import _core, _frameworks, _producers
+from ._frameworks.base import Framework, Traits
+from ._nest import is_array
+from ._places import HOST, Stream
+
+
+class Group(NamedTuple):
+    members: list[int]
+    arrays: list[Any]
+    framework: Framework
+    traits: Traits
+    device: int
+
+    def for_core(self) -> _core.Element:
+        return self.traits.element.for_core(self.traits.big_endian)
+
+
+class Arrays:
+    """`objects` are the leaves, with those of unknown libraries adopted. `path` names one."""
+
+    def __init__(
+        self, leaves: list[Any], path: Callable[[int], str], stream: Stream | None = None
+    ) -> None:
+        self.path = path
+        self.objects = leaves
+        self.adopted = not all(map(_frameworks.of_type, set(map(type, leaves))))
+        if self.adopted:
+            self.objects = self._adopt(leaves, stream)
+        self.memory = _core.Survey()
+        try:
+            self.memory.read(self.objects, lambda each: _framework_of(each).reader(each))
+        except (RuntimeError, TypeError, ValueError, BufferError) as cause:
+            if isinstance(cause, _core.Error):
+                raise
+            culprit = self.objects[len(self.memory)]
+            why = _framework_of(culprit).why_unreadable(culprit) or str(cause).partition("\n")[0]
+            raise TypeError(f"{path(len(self.memory))} cannot be moved: {why}") from None
+        self.groups = [self._group(members) for members in self.memory.groups()]
+
+    def pick(self, members: list[int]) -> list[Any]:
+        return pick(self.objects, members)
+
+    @contextlib.contextmanager
+    def naming(self, index: int) -> Iterator[None]:
+        """Puts an array's path into the errors that are about it."""
+        try:
+            yield
+        except (TypeError, ValueError) as cause:
+            raised = TypeError if isinstance(cause, TypeError) else ValueError
+            raise raised(f"{self.path(index)} cannot be moved: {cause}") from None
+
+    def _adopt(self, leaves: list[Any], stream: Stream | None) -> list[Any]:
+        adopted = {}
+        for index, leaf in enumerate(leaves):
+            if id(leaf) not in adopted and _frameworks.of_type(type(leaf)) is None:
+                try:
+                    adopted[id(leaf)] = _producers.adopt(leaf, stream)
+                except (_core.Error, MemoryError):
+                    raise
+                except Exception as cause:
+                    raise TypeError(f"{self.path(index)} cannot be moved: {cause}") from cause
+        return [adopted.get(id(leaf), leaf) for leaf in leaves]
+
+    def _group(self, members: list[int]) -> Group:
+        arrays = self.pick(members)
+        framework = _framework_of(arrays[0])
+        with self.naming(members[0]):
+            traits = framework.traits(arrays)
+        return Group(members, arrays, framework, traits, self.memory[members[0]].device)
+
+
+def host_arrays(leaves: list[Any], path: Callable[[int], str], stream: Stream | None) -> Arrays:
+    """Plain host arrays outside any autograd graph, whose memory holds their values."""
+    for index, leaf in enumerate(leaves):
+        if not is_array(leaf):
+            raise TypeError(f"{path(index)} is a {type(leaf).__name__}, and no array")
+    arrays = Arrays(leaves, path, stream)
+    for group in arrays.groups:
+        name = path(group.members[0])
+        if group.device != HOST:
+            raise ValueError(f"{name} is on GPU {group.device}, and must be on the host")
+        if group.traits.tracked:
+            raise ValueError(f"{name} requires grad; detach it, or use torch.no_grad()")
+        if group.traits.moves_itself or group.traits.lazy:
+            raise TypeError(
+                f"{name} is a conjugate or negative view, or a subclass of Tensor; "
+                "use .resolve_conj(), .resolve_neg() or .as_subclass(torch.Tensor)"
+            )
+    return arrays
+
+
+def pick(objects: list[Any], members: list[int]) -> list[Any]:
+    """`members` are in rising order."""
+    return objects if len(members) == len(objects) else [objects[index] for index in members]
+
+
+def _framework_of(array: object) -> Framework:
+    framework = _frameworks.of_type(type(array))
+    assert framework is not None
+    return framework

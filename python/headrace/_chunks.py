@@ -1,0 +1,164 @@
+"""`map_chunks`: a function over host arrays that need not fit the GPU."""
+
+import collections
+import importlib.util
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from . import _core, _frameworks, _outs
+from ._arrays import Arrays, host_arrays
+from ._future import Future
+from ._move import Move
+from ._nest import Nest, is_array
+from ._places import HOST, side_stream
+from ._prefetch import one_ahead
+from ._progress import ProgressBar
+from ._transfers import GpuLike
+
+
+def map_chunks(
+    fn: Callable[..., Any],
+    inputs: Any,
+    out: Any = None,
+    *,
+    device: Any = None,
+    like: GpuLike = None,
+    chunk_bytes: int = 64 * 2**20,
+    progress: bool = False,
+) -> Any:
+    """Runs `fn` over host arrays of any size, while other chunks go up and come down.
+
+    Args:
+        fn: Gets the same rows of each input on the GPU, works on the current stream, and returns
+            an array, or a nest of them, with as many rows.
+        inputs: An array, or a tuple or list of arrays with the same number of rows.
+        out: Host arrays to fill and return, nested as `fn`'s result is. They may be inputs too.
+            By default they are made, as tensors if the first input is one.
+        like: The chunks' framework. By default tensors stay tensors, and other arrays become
+            CuPy's, or else PyTorch's, or else `DeviceArray`s, by what is installed.
+        chunk_bytes: Of the inputs and `out` together, but at least one row.
+        progress: Draws a bar on standard error.
+    """
+    gpu = _frameworks.resolve_gpu(device)
+    if operator.index(chunk_bytes) < 1:
+        raise ValueError(f"chunk_bytes is {chunk_bytes}, and must be positive")
+    sources = _inputs(inputs)
+    rows = _rows_of(sources, None)
+    nest = Nest(out, name="out")
+    outs = host_arrays(nest.leaves, nest.path, None)
+    _check_outs(outs, sources, rows)
+    memories = [each.memory[n] for each in (sources, outs) for n in range(len(each.memory))]
+    step = max(1, chunk_bytes * rows // max(1, sum(each.bytes for each in memories)))
+    parts = [slice(first, min(first + step, rows)) for first in range(0, max(rows, 1), step)]
+
+    as_tensors = sources.groups[0].framework.name == "PyTorch"
+    framework = _frameworks.for_results(
+        like or ("torch" if as_tensors else _installed()), on_host=False
+    )
+    chunks = one_ahead(
+        ([each[part] for each in sources.objects] for part in parts), gpu, None, framework
+    )
+    downloads: collections.deque[tuple[Future[Any], int]] = collections.deque()
+    with ProgressBar(rows, shown=progress) as bar:
+        try:
+            for part in parts:
+                result = _own_copy(fn(*next(chunks)), part, gpu)
+                if out is None:
+                    out = _allocate_like(result, rows, "torch" if as_tensors else "numpy")
+                    nest = Nest(out, name="out")
+                    outs = host_arrays(nest.leaves, nest.path, None)
+                places = nest.rebuild([each[part] for each in outs.objects])
+                move = Move(
+                    result, HOST, out=places, stream=side_stream(gpu, "down"), name="result"
+                )
+                downloads.append((move.start(), part.stop))
+                while len(downloads) > (0 if part is parts[-1] else 1):
+                    downloads[0][0].result()
+                    bar.show(downloads.popleft()[1])
+        finally:
+            for download, _ in downloads:  # Nothing writes `out` after an error.
+                download.result()
+    return out
+
+
+def _installed() -> GpuLike:
+    if _core.is_emulated() or importlib.util.find_spec("cupy"):
+        return "cupy"
+    return "torch" if importlib.util.find_spec("torch") else None
+
+
+def _inputs(inputs: Any) -> Arrays:
+    if is_array(inputs):
+        return host_arrays([inputs], lambda _: "inputs", None)
+    if not isinstance(inputs, (tuple, list)) or not inputs:
+        raise TypeError("inputs must be an array, or a tuple or list of one or more")
+    return host_arrays(list(inputs), "inputs[{}]".format, None)
+
+
+def _rows_of(arrays: Arrays, rows: int | None) -> int:
+    for index in range(len(arrays.memory)):
+        shape = arrays.memory[index].shape
+        if not shape or rows not in (None, shape[0]):
+            wanted = "rows" if rows is None else f"{rows} rows"
+            raise ValueError(f"{arrays.path(index)} has shape {shape}, and must have {wanted}")
+        rows = shape[0]
+    return rows or 0
+
+
+def _check_outs(outs: Arrays, sources: Arrays, rows: int) -> None:
+    _rows_of(outs, rows)
+    _outs.check(outs, outs)
+    for index in range(len(outs.memory)):
+        written = outs.memory[index]
+        for other in range(len(sources.memory)):
+            read = sources.memory[other]
+            if _outs.overlap(written, read) and not _same_rows(written, read):
+                raise ValueError(
+                    f"{outs.path(index)} overlaps other rows of {sources.path(other)}, "
+                    "which would be overwritten before they are read"
+                )
+
+
+def _same_rows(left: _core.Array, right: _core.Array) -> bool:
+    """Whether a row of one can meet only the same row of the other."""
+    ends = [
+        end
+        for each in (left, right)
+        for end in _core.Array(
+            each.address, each.item_bytes, each.shape[1:], each.strides[1:], HOST
+        ).span
+    ]
+    step = left.strides[0]
+    identical = (
+        left.address == right.address and left.shape == right.shape and left.same_strides(right)
+    )
+    return identical or (step == right.strides[0] and max(ends) - min(ends) <= abs(step))
+
+
+def _own_copy(result: Any, part: slice, gpu: int) -> Any:
+    """`fn` may return the same buffer each time, as a CUDA graph does."""
+    nest = Nest(result, name="result")
+    if not nest.leaves:
+        raise TypeError(f"fn returned a {type(result).__name__}, and no array")
+    arrays = Arrays(nest.leaves, nest.path)
+    _rows_of(arrays, part.stop - part.start)
+    for group in arrays.groups:
+        if group.traits.tracked:
+            raise ValueError(f"{nest.path(group.members[0])} requires grad; use torch.no_grad()")
+    move = Move(result, gpu, copy=True, name="result")
+    move.start()
+    return move.value
+
+
+def _allocate_like(result: Any, rows: int, name: str) -> Any:
+    framework = _frameworks.named(name)
+    nest = Nest(result, name="result")
+    arrays = Arrays(nest.leaves, nest.path)
+    made = nest.leaves.copy()
+    for group in arrays.groups:
+        for index in group.members:
+            with arrays.naming(index):
+                shape = (rows, *arrays.memory[index].shape[1:])
+                made[index] = framework.new(shape, group.traits.element, HOST)[0]
+    return nest.rebuild(made)

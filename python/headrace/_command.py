@@ -1,0 +1,16 @@
+"""Starts the `headrace` command, a program of its own that lies inside the package."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    # Python ignores these, and the program would inherit that.
+    for each in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(each, signal.SIG_DFL)
+    program = Path(__file__).with_name("bin") / "headrace"
+    if not program.exists():
+        sys.exit("headrace: this package was built without the command (HEADRACE_BUILD_TOOLS=OFF)")
+    os.execv(program, ["headrace", *sys.argv[1:]])

@@ -1,0 +1,119 @@
+import math
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from . import _core, _elements
+from ._elements import Element
+from ._places import LEGACY_STREAM
+
+if TYPE_CHECKING:
+    import numpy as np
+
+_DLPACK_CPU = 1
+_DLPACK_CUDA = 2
+
+
+class DeviceArray:
+    """An array in GPU memory, as `to_device` makes it of NumPy's.
+
+    It does no arithmetic. Hand it to a library that takes DLPack or `__cuda_array_interface__`.
+    Like `cudaFree`, dropping the last reference waits for the GPU's queued work.
+    """
+
+    __module__ = "headrace"
+    __slots__ = ("__weakref__", "_element", "_memory", "_owner", "_written")
+
+    _memory: _core.Array
+    _element: Element
+    _owner: object
+    _written: _core.Event | None  # Behind the latest upload into it.
+
+    def __init__(self) -> None:
+        raise TypeError("a DeviceArray is made by headrace.to_device")
+
+    @classmethod
+    def _over(cls, memory: _core.Array, element: Element, owner: object) -> "DeviceArray":
+        made = cls.__new__(cls)
+        made._memory, made._element, made._owner, made._written = memory, element, owner, None
+        return made
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._memory.shape
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes."""
+        return self._memory.strides
+
+    @property
+    def dtype(self) -> "np.dtype[Any]":
+        dtype: np.dtype[Any] = _elements.to_numpy(self._element)
+        return dtype
+
+    @property
+    def device(self) -> int:
+        return self._memory.device
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self._memory.bytes
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d array has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self.shape}, dtype={self._element.name}, device={self.device})"
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError("a DeviceArray is on the GPU; download it with headrace.to_host")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a DeviceArray cannot be pickled or copied; download it with to_host")
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (_DLPACK_CPU, 0) if _core.is_emulated() else (_DLPACK_CUDA, self.device)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
+            raise BufferError("a DeviceArray is only shared; copy it with to_device or to_host")
+        if self._element.dlpack is None:
+            raise BufferError(f"DLPack has no type for {self._element.name}")
+        if self._written is not None and stream != -1:
+            if stream is None and _core.is_emulated():
+                self._written.wait()
+            else:
+                self._written.precede(stream or LEGACY_STREAM, self.device)
+        offer = _core.export_dlpack(self._memory, self._element.dlpack, self)
+        return offer.__dlpack__(max_version=max_version)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        # Consumers may ignore the interface's stream, so they get finished data.
+        if self._written is not None:
+            self._written.wait()
+        return {
+            "version": 3,
+            "data": (self._memory.address, False),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": self.dtype.str,
+            "descr": self.dtype.descr,
+            "stream": None,
+        }

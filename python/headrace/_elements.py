@@ -1,0 +1,151 @@
+"""Element types, under the names that the frameworks share."""
+
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from . import _core
+
+
+class Element(NamedTuple):
+    name: str
+    size: int
+    kind: str = "V"  # As in NumPy. "V" is for whatever is only moved, never cast.
+    dlpack_code: int | None = None
+    numpy: Any = None  # The dtype, if the name does not say it all.
+
+    def for_core(self, big_endian: bool = False) -> _core.Element:
+        return _core_element(self.name, big_endian)
+
+    @property
+    def dlpack(self) -> tuple[int, int, int] | None:
+        return None if self.dlpack_code is None else (self.dlpack_code, 8 * self.size, 1)
+
+
+# In the order of headrace::dtype.
+_CORE = (
+    Element("bool", 1, "b", 6),
+    *(
+        Element(f"{name}{8 * size}", size, name[0], code)
+        for size in (1, 2, 4, 8)
+        for name, code in (("uint", 1), ("int", 0))
+    ),
+    Element("float16", 2, "f", 2),
+    Element("bfloat16", 2, "f", 4),
+    Element("float32", 4, "f", 2),
+    Element("float64", 8, "f", 2),
+    Element("complex64", 8, "c", 5),
+    Element("complex128", 16, "c", 5),
+)
+_FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+_OTHERS = (
+    Element("complex32", 4, "c", 5),
+    *(Element(f"float8_{name}", 1, "f", code) for code, name in enumerate(_FLOAT8, 7)),
+)
+NAMED = {each.name: each for each in _CORE + _OTHERS}
+_CODES = {each.name: code for code, each in enumerate(_CORE)}
+
+
+@functools.lru_cache(maxsize=256)
+def _core_element(name: str, big_endian: bool) -> _core.Element:
+    return _core.Element(_CODES.get(name), big_endian)
+
+
+def from_torch(dtype: Any) -> Element:
+    name = str(dtype).removeprefix("torch.")
+    return NAMED.get(name) or Element(name, dtype.itemsize)
+
+
+@functools.lru_cache(maxsize=256)
+def from_numpy(dtype: Any) -> Element:
+    if dtype.hasobject:
+        raise TypeError(f"its dtype is {dtype}, whose elements point to other host memory")
+    return NAMED.get(dtype.name) or Element(str(dtype), dtype.itemsize, numpy=dtype)
+
+
+def from_dlpack(dlpack: tuple[int, int, int]) -> Element:
+    for each in NAMED.values():
+        if each.dlpack == dlpack:
+            return each
+    raise TypeError(f"its DLPack type (code, bits, lanes) is {dlpack}, which is not supported")
+
+
+@functools.lru_cache(maxsize=256)
+def to_numpy(element: Element) -> Any:
+    import numpy as np
+
+    if element.numpy is not None:
+        return element.numpy
+    if element.name.startswith(("bfloat", "float8")):
+        try:
+            import ml_dtypes
+        except ImportError:
+            raise TypeError(
+                f'NumPy needs ml_dtypes for {element.name}; install it, or pass like="torch"'
+            ) from None
+        return np.dtype(getattr(ml_dtypes, element.name))
+    try:
+        return np.dtype(element.name)
+    except TypeError:
+        raise TypeError(f"NumPy has no {element.name}") from None
+
+
+def is_torch_dtype(dtype: Any) -> bool:
+    return isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ()))
+
+
+def parse(dtype: Any) -> Element:
+    """Takes any framework's dtype, or a name."""
+    if isinstance(dtype, str) and dtype in NAMED:
+        return NAMED[dtype]
+    if is_torch_dtype(dtype):
+        return from_torch(dtype)
+    import numpy as np
+
+    try:
+        return from_numpy(np.dtype(dtype))
+    except TypeError as cause:
+        raise TypeError(f"dtype={dtype!r} cannot be used: {cause}") from None
+
+
+def cast_rule(dtype: Any, *, lone: bool) -> Callable[[Element], Element | None]:
+    """Which type a `dtype` argument asks of an array, if any. `lone` is outside a nest."""
+    if dtype is None:
+        return lambda _: None
+    if isinstance(dtype, Mapping):
+        return {parse(old): parse(new) for old, new in dtype.items()}.get
+    wanted = parse(dtype)
+    kinds = "iu" if wanted.kind in "iu" else wanted.kind
+    return lambda element: wanted if lone or element.kind in kinds else None
+
+
+def check_cast(source: Element, target: Element) -> None:
+    if source != target and "V" in (source.kind, target.kind):
+        raise TypeError(f"{source.name} cannot be cast to {target.name}")
+
+
+def keeps_kind(source: Element, target: Element) -> bool:
+    """NumPy's "same_kind" rule."""
+    return "buifcV".index(source.kind) <= "buifcV".index(target.kind)
+
+
+def is_real(element: Element) -> bool:
+    """Whether the library has arithmetic for it."""
+    return element.name in _CODES and element.kind != "c"
+
+
+def casts_in_flight(source: Element, target: Element) -> bool:
+    """Whether the library's conversion gives what the frameworks' casts do.
+
+    They truncate and wrap integers where it rounds and saturates, and may round to 16 bits twice.
+    """
+    if source == target:
+        return True
+    if not (is_real(source) and is_real(target)):
+        return False
+    if "b" in (source.kind, target.kind):
+        return True
+    if target.kind == "f":
+        return target.size > 2 or source.size <= 2 or source.name == "float32"
+    return source.kind in ("u", target.kind) and source.size < target.size

@@ -1,0 +1,103 @@
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from .. import _core, _elements
+from .._elements import Element
+
+Shape = tuple[int, ...]
+Empty = Callable[[Shape, Shape, Any], Any]  # (shape, strides in elements, dtype)
+Probes = tuple[Callable[[Any], object], ...]
+
+
+class Traits(NamedTuple):
+    """What all the arrays of a group have in common."""
+
+    element: Element
+    big_endian: bool = False
+    tracked: bool = False  # Autograd follows them.
+    lazy: bool = False  # Their memory does not hold their values as they are.
+    moves_itself: bool = False  # Only the framework knows what they are made of.
+
+
+class Framework:
+    """One library's arrays. The defaults suit one that follows NumPy, and has no streams."""
+
+    name: str
+    way: Any = None  # How `_core.locate` finds the memory of its plain arrays.
+    # Whether results can be made for any stream, and then be shared with others.
+    shares_results = False
+    # (array, shape, strides in elements): another dense array on the same memory.
+    alias: Callable[[Any, Shape, Shape], Any] | None = None
+
+    def reader(self, sample: Any) -> tuple[Any, Probes]:
+        """The way to arrays of this type, and functions whose results decide their `traits`."""
+        return self.way, (lambda array: array.dtype,)
+
+    def traits(self, arrays: Sequence[Any]) -> Traits:
+        dtype = arrays[0].dtype
+        element = _elements.from_numpy(dtype)
+        return Traits(element, big_endian=element.numpy is None and not dtype.isnative)
+
+    def why_unreadable(self, array: Any) -> str | None:
+        return None
+
+    def stored_as(self, element: Element) -> Element:
+        """The type of a result that is to have `element`. Raises TypeError if there is none."""
+        self.dtype(element)
+        return element
+
+    def dtype(self, element: Element) -> Any:
+        return _elements.to_numpy(element)
+
+    def allocating(
+        self, device: int, stream: int | None
+    ) -> contextlib.AbstractContextManager[Empty]:
+        """Makes arrays for work on `stream`, or else on the current one."""
+        raise NotImplementedError
+
+    def new(
+        self, shape: Shape, element: Element, device: int, stream: int | None = None
+    ) -> tuple[Any, _core.Array]:
+        """An array in C order, and its memory."""
+        with self.allocating(device, stream) as empty:
+            made = empty(shape, c_strides(shape, 1), self.dtype(element))
+        return made, _core.locate(made, self.way)
+
+    def current_device(self) -> int | None:
+        return None
+
+    def streams(self, device: int) -> list[int]:
+        """Where the program works on its arrays now. Empty if they must be complete when seen."""
+        return []
+
+    def share(self, arrays: Sequence[Any], device: int, stream: int) -> None:
+        """Keeps their memory from being reused before `stream` is done with it."""
+
+    def owners(self, arrays: Sequence[Any]) -> object:
+        """What keeps their memory alive."""
+        return arrays
+
+    def note_writes(self, arrays: Sequence[Any]) -> None:
+        """Tells the framework that they change behind its back."""
+
+    # The rest is for the two libraries that have arrays on the host.
+
+    def cast(self, array: Any, element: Element) -> Any:
+        """A host array of either library as one of this, by this one's own rules."""
+        raise NotImplementedError
+
+    def assign(self, dst: Any, src: Any) -> None:
+        raise NotImplementedError
+
+
+def c_strides(shape: Sequence[int], unit: int) -> Shape:
+    strides = []
+    for extent in reversed(shape):
+        strides.append(unit)
+        unit *= max(extent, 1)
+    return tuple(reversed(strides))
+
+
+def in_bytes(strides: Sequence[int], item_bytes: int) -> Shape:
+    return tuple(stride * item_bytes for stride in strides)

@@ -1,0 +1,53 @@
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import cupy
+
+from .. import _core, _elements
+from .._elements import Element
+from .._places import LEGACY_STREAM
+from .base import Empty, Framework, Shape, in_bytes
+
+
+def _locate(array: Any) -> _core.Array:
+    return _core.Array(array.data.ptr, array.itemsize, array.shape, array.strides, array.device.id)
+
+
+def _empty(shape: Shape, strides: Shape, dtype: Any) -> Any:
+    memory = cupy.cuda.alloc(math.prod(shape) * dtype.itemsize)
+    return cupy.ndarray(shape, dtype, memory, in_bytes(strides, dtype.itemsize))
+
+
+def _alias(array: Any, shape: Shape, strides: Shape) -> Any:
+    return cupy.ndarray(shape, array.dtype, array.data, in_bytes(strides, array.itemsize))
+
+
+class CuPy(Framework):
+    """Its pool cannot be told of a second stream, so results always belong to the current one."""
+
+    name = "CuPy"
+    way = staticmethod(_locate)
+    alias = staticmethod(_alias)
+
+    def stored_as(self, element: Element) -> Element:
+        try:
+            cupy.ndarray((0,), _elements.to_numpy(element))
+        except ValueError:
+            raise TypeError(f"CuPy has no {element.name}") from None
+        return element
+
+    @contextlib.contextmanager
+    def allocating(self, device: int, stream: int | None) -> Iterator[Empty]:
+        with cupy.cuda.Device(device):
+            yield _empty
+
+    def current_device(self) -> int | None:
+        return None if _core.is_emulated() else _core.current_device()
+
+    def streams(self, device: int) -> list[int]:
+        return [cupy.cuda.get_current_stream(device).ptr or LEGACY_STREAM]
+
+
+FRAMEWORK = CuPy()

@@ -1,0 +1,74 @@
+import contextlib
+import operator
+from typing import Any
+
+import numpy as np
+
+from .. import _core, _elements
+from .._elements import Element
+from .._places import HOST
+from . import named, own
+from .base import Empty, Framework, Probes, Shape, in_bytes
+
+
+class _Bytes:
+    def __init__(self, memory: _core.Array, owner: object) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (memory.address, not memory.writable),
+            "shape": memory.shape,
+            "strides": memory.strides,
+            "typestr": f"|V{memory.item_bytes}",
+        }
+
+
+def view_of(memory: _core.Array, dtype: Any, owner: object) -> Any:
+    """An array on someone else's memory."""
+    if memory.bytes == 0:
+        return np.empty(memory.shape, dtype)
+    return np.asarray(_Bytes(memory, owner)).view(dtype)
+
+
+def _empty(shape: Shape, strides: Shape, dtype: Any) -> Any:
+    if 0 in shape or dtype.itemsize == 0:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, strides=in_bytes(strides, dtype.itemsize))
+
+
+def _alias(array: Any, shape: Shape, strides: Shape) -> Any:
+    address, size = _core.locate(array, None).address, array.itemsize
+    memory = _core.Array(address, size, shape, in_bytes(strides, size), HOST)
+    return view_of(memory, array.dtype, array)
+
+
+class NumPy(Framework):
+    name = "NumPy"
+    alias = staticmethod(_alias)
+
+    def reader(self, sample: Any) -> tuple[Any, Probes]:
+        if type(sample) is not np.ndarray and isinstance(sample, np.ma.MaskedArray):
+            raise TypeError("its mask would be lost; move .data and .mask, or .filled()")
+        return None, (operator.attrgetter("dtype"),)
+
+    def allocating(
+        self, device: int, stream: int | None
+    ) -> contextlib.AbstractContextManager[Empty]:
+        def on_emulated_gpu(shape: Shape, strides: Shape, dtype: Any) -> Any:
+            made = own.empty_on(device, shape, strides, _elements.from_numpy(dtype))
+            return view_of(made._memory, dtype, made)
+
+        return contextlib.nullcontext(_empty if device == HOST else on_emulated_gpu)
+
+    def cast(self, array: Any, element: Element) -> Any:
+        if not isinstance(array, np.ndarray):
+            torch = named("torch")
+            array = torch.cast(array, element)
+            return view_of(_core.locate(array, torch.way), self.dtype(element), array)
+        return np.asarray(array, self.dtype(element))
+
+    def assign(self, dst: Any, src: Any) -> None:
+        np.copyto(dst, src, casting="equiv")
+
+
+FRAMEWORK = NumPy()

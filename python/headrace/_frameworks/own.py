@@ -1,0 +1,64 @@
+"""`DeviceArray`, which also stands for the GPU arrays of any other producer."""
+
+import contextlib
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from .. import _core
+from .._device_array import DeviceArray
+from .._elements import Element
+from .._places import LEGACY_STREAM
+from . import with_streams
+from .base import Empty, Framework, Probes, Shape, Traits, in_bytes
+
+
+def empty_on(device: int, shape: Shape, strides: Shape, element: Element) -> DeviceArray:
+    buffer = _core.DeviceBuffer(math.prod(shape) * element.size, device)
+    memory = _core.Array(
+        buffer.address, element.size, shape, in_bytes(strides, element.size), device
+    )
+    return DeviceArray._over(memory, element, buffer)
+
+
+def _alias(array: DeviceArray, shape: Shape, strides: Shape) -> DeviceArray:
+    old = array._memory
+    memory = _core.Array(
+        old.address, old.item_bytes, shape, in_bytes(strides, old.item_bytes), old.device
+    )
+    return DeviceArray._over(memory, array._element, array._owner)
+
+
+class Own(Framework):
+    name = "DeviceArray"
+    way = operator.attrgetter("_memory")
+    shares_results = True  # Freeing one waits for every stream.
+    alias = staticmethod(_alias)
+
+    def reader(self, sample: Any) -> tuple[Any, Probes]:
+        return self.way, (operator.attrgetter("_element"),)
+
+    def traits(self, arrays: Sequence[Any]) -> Traits:
+        return Traits(arrays[0]._element)
+
+    def dtype(self, element: Element) -> Any:
+        return element
+
+    def allocating(
+        self, device: int, stream: int | None
+    ) -> contextlib.AbstractContextManager[Empty]:
+        return contextlib.nullcontext(lambda *layout: empty_on(device, *layout))
+
+    def streams(self, device: int) -> list[int]:
+        """Any library may be working on it."""
+        found = [
+            stream
+            for framework in with_streams()
+            if framework.current_device() is not None
+            for stream in framework.streams(device)
+        ]
+        return found or [LEGACY_STREAM]
+
+
+FRAMEWORK = Own()

@@ -1,0 +1,158 @@
+import contextlib
+import functools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from .. import _core, _elements
+from .._elements import Element
+from .._places import HOST, LEGACY_STREAM
+from . import own
+from .base import Empty, Framework, Probes, Shape, Traits, in_bytes
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_EXCHANGE_API = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+# The allocators of torch.compile's generated code. They skip the dispatcher, and half the time.
+_GUARDS = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+
+
+def _locate(tensor: Any) -> _core.Array:
+    if tensor.is_quantized or not (tensor.is_cpu or tensor.is_cuda):
+        raise ValueError("it is not a plain tensor")
+    size = tensor.element_size()
+    strides = in_bytes(tensor.stride(), size)
+    return _core.Array(tensor.data_ptr(), size, tensor.shape, strides, tensor.get_device())
+
+
+def _locate_nothing(tensor: Any) -> _core.Array:
+    return _core.Array(0, 0, (), (), tensor.device.index if tensor.is_cuda else HOST)
+
+
+def _empty_on(device_type: str) -> Empty:
+    def empty(shape: Shape, strides: Shape, dtype: Any) -> Any:
+        return torch.empty_strided(shape, strides, dtype=dtype, device=device_type)
+
+    return getattr(_GUARDS, f"_empty_strided_{device_type}", empty)
+
+
+def over(memory: Any, shape: Shape, strides: Shape, dtype: Any) -> Any:
+    """A host tensor on the bytes of a DLPack producer."""
+    storage = torch.from_dlpack(memory).untyped_storage()
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape, strides)
+
+
+def _empty_on_emulated(device: int, shape: Shape, strides: Shape, dtype: Any) -> Any:
+    size = max(math.prod(shape) * dtype.itemsize, 1)
+    return over(
+        own.empty_on(device, (size,), (1,), _elements.NAMED["uint8"]), shape, strides, dtype
+    )
+
+
+def _stream(handle: int, device: int) -> Any:
+    if handle == LEGACY_STREAM:
+        return torch.cuda.default_stream(device)
+    return torch.cuda.ExternalStream(handle, device)
+
+
+class PyTorch(Framework):
+    name = "PyTorch"
+    way = _EXCHANGE_API if _core.is_exchange_api(_EXCHANGE_API) else staticmethod(_locate)
+    shares_results = True
+    alias = staticmethod(lambda tensor, shape, strides: tensor.as_strided(shape, strides).detach())
+
+    def reader(self, sample: Any) -> tuple[Any, Probes]:
+        probes = (operator.attrgetter("dtype"), operator.attrgetter("requires_grad"))
+        if type(sample) not in _PLAIN:
+            return _locate_nothing, probes
+        return self.way, (*probes, torch.Tensor.is_neg)
+
+    def traits(self, arrays: Sequence[Any]) -> Traits:
+        first = arrays[0]
+        element = _elements.from_torch(first.dtype)
+        if type(first) not in _PLAIN:
+            return Traits(element, moves_itself=True)
+        tracked = first.requires_grad and torch.is_grad_enabled()
+        if torch.autograd.forward_ad._current_level >= 0:
+            unpack = torch.autograd.forward_ad.unpack_dual
+            tracked = tracked or any(unpack(each).tangent is not None for each in arrays)
+        lazy = first.is_neg() or (element.kind == "c" and any(map(torch.Tensor.is_conj, arrays)))
+        return Traits(element, tracked=tracked, lazy=lazy)
+
+    def why_unreadable(self, array: Any) -> str | None:
+        if array.is_nested:
+            return "it is a nested tensor; move its parts, or a padded one"
+        if array.layout != torch.strided:
+            return f"its layout is {array.layout}; move its parts, or .to_dense()"
+        if array.is_quantized:
+            return "it is quantized; move .int_repr() or .dequantize()"
+        if not (array.is_cpu or array.is_cuda):
+            return f"it is on {array.device}, which is neither the host nor a CUDA GPU"
+        return None
+
+    def dtype(self, element: Element) -> Any:
+        dtype = getattr(torch, element.name, None)
+        if not isinstance(dtype, torch.dtype):
+            raise TypeError(f"PyTorch has no {element.name}")
+        return dtype
+
+    def device(self, device: int) -> Any:
+        on_host = device == HOST or _core.is_emulated()
+        return torch.device("cpu") if on_host else torch.device("cuda", device)
+
+    @contextlib.contextmanager
+    def allocating(self, device: int, stream: int | None) -> Iterator[Empty]:
+        if device == HOST:
+            yield _empty_on("cpu")
+        elif _core.is_emulated():
+            yield functools.partial(_empty_on_emulated, device)
+        else:
+            torch.cuda.init()
+            with torch.cuda.device(device):
+                if stream is None:
+                    yield _empty_on("cuda")
+                else:
+                    with torch.cuda.stream(_stream(stream, device)):
+                        yield _empty_on("cuda")
+
+    def current_device(self) -> int | None:
+        in_use = torch.cuda.is_initialized() and not _core.is_emulated()
+        return torch.cuda.current_device() if in_use else None
+
+    def streams(self, device: int) -> list[int]:
+        if _core.is_emulated():
+            return []
+        return [torch.cuda.current_stream(device).cuda_stream or LEGACY_STREAM]
+
+    def share(self, arrays: Sequence[Any], device: int, stream: int) -> None:
+        if not _core.is_emulated():
+            user = _stream(stream, device)
+            for each in arrays:
+                each.record_stream(user)
+
+    def owners(self, arrays: Sequence[Any]) -> object:
+        # A tensor can be given other memory, as `module.to` does.
+        return list(map(torch.Tensor.untyped_storage, arrays))
+
+    def note_writes(self, arrays: Sequence[Any]) -> None:
+        for each in arrays:
+            torch.autograd.graph.increment_version(each)
+
+    def resolved(self, tensor: Any) -> Any:
+        return tensor.detach().resolve_conj().resolve_neg()
+
+    def cast(self, array: Any, element: Element) -> Any:
+        if not isinstance(array, torch.Tensor):
+            source = _elements.from_numpy(array.dtype)
+            dense = array.astype(_elements.to_numpy(source), order="C", subok=False)
+            flat = torch.from_numpy(dense.reshape(-1).view("u1"))
+            array = flat.view(self.dtype(source)).reshape(dense.shape)
+        return self.resolved(array).to(self.dtype(element))
+
+    def assign(self, dst: Any, src: Any) -> None:
+        dst.detach().copy_(src.detach())
+
+
+FRAMEWORK = PyTorch()

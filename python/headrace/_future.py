@@ -1,0 +1,71 @@
+import collections
+import os
+import time
+import warnings
+from typing import Generic, TypeVar
+
+from . import _core
+from ._leg import Loan
+
+T = TypeVar("T")
+
+# The copies of futures that were dropped too early. Each holds its memory until it is done.
+_orphans: collections.deque[_core.Batch] = collections.deque()
+os.register_at_fork(after_in_child=_orphans.clear)
+
+
+def release_orphans() -> None:
+    """Looks at a few, which is more than a call can add."""
+    for _ in range(min(len(_orphans), 16)):
+        try:
+            batch = _orphans.popleft()
+        except IndexError:  # Another thread was quicker.
+            return
+        done = False
+        try:
+            done = batch.wait(0)
+        except _core.Error as failure:
+            done = True
+            warnings.warn(f"the copy of a dropped future failed: {failure}", RuntimeWarning, 2)
+        finally:
+            if not done:
+                _orphans.append(batch)
+
+
+class Future(Generic[T]):
+    """A transfer that may still be under way. It keeps both sides alive, even if it is dropped."""
+
+    __module__ = "headrace"
+    __slots__ = ("__weakref__", "_batches", "_loans", "_value")
+
+    def __init__(self, value: T, batches: list[_core.Batch], loans: list[Loan]) -> None:
+        """For Headrace's own use."""
+        self._value = value
+        self._batches = batches
+        self._loans = loans
+
+    def done(self) -> bool:
+        """Whether `result` would return, or raise, at once."""
+        try:
+            return self._wait(0)
+        except _core.Error:
+            return True
+
+    def result(self, timeout: float | None = None) -> T:
+        """Waits until the data is complete. After `timeout` seconds it raises TimeoutError."""
+        if not self._wait(timeout):
+            raise TimeoutError(f"the transfer is still under way after {timeout} s")
+        for loan in self._loans:
+            loan.hand_over()
+        return self._value
+
+    def _wait(self, timeout: float | None) -> bool:
+        start = time.monotonic()
+        for batch in self._batches:
+            if not batch.wait(None if timeout is None else timeout - (time.monotonic() - start)):
+                return False
+        self._batches = []
+        return True
+
+    def __del__(self, orphans: collections.deque[_core.Batch] = _orphans) -> None:
+        orphans.extend(self._batches)

@@ -1,0 +1,84 @@
+"""Arrays of any other library, as NumPy arrays or `DeviceArray`s on the same memory."""
+
+import sys
+from typing import Any
+
+from . import _core, _elements, _frameworks
+from ._device_array import DeviceArray
+from ._elements import Element
+from ._frameworks.base import c_strides
+from ._places import HOST, Stream
+
+_DLPACK_ON_GPU = (2, 13)  # CUDA, and CUDA managed
+
+
+def adopt(producer: Any, stream: Stream | None) -> Any:
+    """The result may be used on `stream`, or else where `DeviceArray`s are."""
+    import numpy as np
+
+    is_jax = isinstance(producer, getattr(sys.modules.get("jax"), "Array", ()))
+    if is_jax and len(producer.devices()) > 1:
+        return np.asarray(producer)  # Only JAX can put the shards together.
+    if hasattr(producer, "__dlpack__"):
+        try:
+            return _from_dlpack(producer, stream, writable=not is_jax)
+        except BufferError:
+            if not any(hasattr(producer, f"__{kind}array_interface__") for kind in ("", "cuda_")):
+                raise
+    if hasattr(producer, "__cuda_array_interface__"):
+        return _from_cuda_interface(producer)
+    return np.asarray(producer)
+
+
+def _from_dlpack(producer: Any, stream: Stream | None, *, writable: bool) -> Any:
+    device_type, device = producer.__dlpack_device__()
+    request = {}
+    if device_type in _DLPACK_ON_GPU:
+        request["stream"] = stream.handle if stream else _frameworks.named("own").streams(device)[0]
+    try:
+        capsule = producer.__dlpack__(**request, max_version=(1, 1))
+    except TypeError:
+        capsule = producer.__dlpack__(**request)
+    memory, dlpack, owner = _core.import_dlpack(capsule)
+    if not writable:
+        memory = _core.Array(
+            memory.address, memory.item_bytes, memory.shape, memory.strides, memory.device, False
+        )
+    return _wrap(memory, _elements.from_dlpack(dlpack), (owner, producer))
+
+
+def _from_cuda_interface(producer: Any) -> Any:
+    import numpy as np
+
+    interface = producer.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise TypeError("its mask would be lost; move the data and the mask")
+    dtype = np.dtype(interface["typestr"])
+    if dtype.kind == "V" and any(field[0] for field in interface.get("descr", ())):
+        dtype = np.dtype(interface["descr"])
+    element = _elements.from_numpy(dtype)
+    if element.numpy is None and not dtype.isnative:
+        raise TypeError("it is big-endian, which only host arrays may be")
+    address, read_only = interface["data"]
+    address, shape = address or 0, interface["shape"]
+    strides = interface.get("strides") or c_strides(shape, dtype.itemsize)
+    device = _core.device_of(address) if address else _frameworks.current_device()
+    memory = _core.Array(
+        address, dtype.itemsize, shape, strides, HOST if device is None else device, not read_only
+    )
+    array = _wrap(memory, element, producer)
+    if interface.get("stream"):
+        written = _core.Event(interface["stream"], device or 0)
+        if device is None:
+            written.wait()  # It is pinned host memory.
+        else:
+            array._written = written
+    return array
+
+
+def _wrap(memory: _core.Array, element: Element, owner: object) -> Any:
+    if memory.device != HOST:
+        return DeviceArray._over(memory, element, owner)
+    from ._frameworks.numpy import view_of
+
+    return view_of(memory, _elements.to_numpy(element), owner)

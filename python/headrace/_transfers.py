@@ -1,0 +1,78 @@
+from typing import Any, Literal
+
+from . import _frameworks
+from ._future import Future
+from ._move import Move
+from ._places import HOST, parse_stream, parse_target
+
+GpuLike = Literal["torch", "cupy", "jax"] | None
+HostLike = Literal["torch", "numpy"] | None
+
+
+def _up(x: Any, device: Any, dtype: Any, out: Any, stream: Any, like: GpuLike) -> Move:
+    gpu, chosen = parse_target(device, stream)
+    framework = _frameworks.for_results(like, on_host=False)
+    return Move(x, gpu, dtype=dtype, out=out, stream=chosen, like=framework)
+
+
+def _down(x: Any, dtype: Any, out: Any, stream: Any, like: HostLike) -> Move:
+    framework = _frameworks.for_results(like, on_host=True)
+    return Move(x, HOST, dtype=dtype, out=out, stream=parse_stream(stream), like=framework)
+
+
+def to_device(
+    x: Any,
+    device: Any = None,
+    *,
+    dtype: Any = None,
+    out: Any = None,
+    stream: Any = None,
+    like: GpuLike = None,
+) -> Any:
+    """Uploads an array, or all the arrays in a nest of containers, as one batch.
+
+    The call is done with the host's memory when it returns, and the results are ready for work on
+    the framework's current stream.
+
+    Args:
+        x: An array, or dicts, lists, tuples and dataclasses of them. Other leaves pass through.
+        device: A GPU's number, "cuda:N" or a framework's device. Default: the current GPU.
+        dtype: The results' type. In a nest it applies to arrays of its own kind, so that a float
+            type leaves integers alone. A dict of `{old: new}` names the casts one by one.
+        out: GPU arrays to fill and return, nested as `x` is.
+        stream: The stream to work on, instead of the current one.
+        like: The results' framework. By default a tensor stays one, and the rest become
+            `DeviceArray`s.
+    """
+    return _up(x, device, dtype, out, stream, like).run()
+
+
+def to_host(
+    x: Any, *, dtype: Any = None, out: Any = None, stream: Any = None, like: HostLike = None
+) -> Any:
+    """Downloads an array or a nest into ordinary memory, which is complete on return.
+
+    By default a tensor stays one, and the rest become NumPy arrays. The arguments are as for
+    `to_device`.
+    """
+    return _down(x, dtype, out, stream, like).run()
+
+
+def to_device_async(
+    x: Any,
+    device: Any = None,
+    *,
+    dtype: Any = None,
+    out: Any = None,
+    stream: Any = None,
+    like: GpuLike = None,
+) -> Future[Any]:
+    """`to_device` that returns early. Do not change `x` until the future is done."""
+    return _up(x, device, dtype, out, stream, like).start()
+
+
+def to_host_async(
+    x: Any, *, dtype: Any = None, out: Any = None, stream: Any = None, like: HostLike = None
+) -> Future[Any]:
+    """`to_host` that returns early. Do not use `out` until the future is done."""
+    return _down(x, dtype, out, stream, like).start()

@@ -1,0 +1,1 @@
+"""`python -m headrace.bench`: Headrace beside each framework's own way, with every byte checked."""

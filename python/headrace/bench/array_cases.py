@@ -1,0 +1,63 @@
+"""CuPy and JAX, which need a real GPU."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import headrace as hr
+
+from .. import _core
+from .measure import Case
+
+
+def _noise(seed: int = 1) -> Any:
+    if _core.is_emulated():
+        raise ImportError("it needs a real GPU")
+    return np.random.default_rng(seed).bit_generator.random_raw(2**26).view(np.uint32)
+
+
+def _holds(result: Any, expected: Any) -> bool:
+    right = type(result) is np.ndarray and np.array_equal(result, expected)
+    if result.flags.writeable:
+        result[::256] = 0
+    return right
+
+
+def cupy_up() -> Iterator[Case]:
+    inputs = [_noise(1), _noise(2)]
+    import cupy
+
+    references = [cupy.asarray(each) for each in inputs]
+
+    def check(run: int, result: Any) -> bool:
+        right = bool(cupy.array_equal(result, references[run % 2]))
+        result.fill(0)
+        return right
+
+    contenders = {"headrace": lambda x: hr.to_device(x, like="cupy"), "framework": cupy.asarray}
+    settle = cupy.cuda.runtime.deviceSynchronize
+    yield Case(inputs[0].nbytes, contenders, lambda run: inputs[run % 2], check, settle)
+
+
+def cupy_down() -> Iterator[Case]:
+    host = _noise()
+    import cupy
+
+    on_gpu = cupy.asarray(host)
+    contenders = {"headrace": hr.to_host, "framework": lambda x: x.get()}
+    settle = cupy.cuda.runtime.deviceSynchronize
+    yield Case(host.nbytes, contenders, lambda _: on_gpu, lambda _, x: _holds(x, host), settle)
+
+
+def jax_down() -> Iterator[Case]:
+    host = _noise()
+    import jax
+
+    on_gpu = jax.device_put(host, jax.devices("cuda")[0])
+
+    def fresh(run: int) -> Any:
+        return (on_gpu + 0).block_until_ready()  # An array remembers its first download.
+
+    contenders: dict[str, Any] = {"headrace": hr.to_host, "framework": np.asarray}
+    yield Case(host.nbytes, contenders, fresh, lambda _, x: _holds(x, host), lambda: None)

@@ -1,0 +1,56 @@
+import gc
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+BURST = 2
+
+
+class Case(NamedTuple):
+    """A contender makes a result of an input. Of those named "x: ...", the best counts as x."""
+
+    bytes: int
+    contenders: dict[str, Callable[[Any], Any]]
+    input: Callable[[int], Any]  # That of the nth run, which is not timed.
+    check: Callable[[int, Any], bool]  # Also poisons the result, whose memory will be reused.
+    settle: Callable[[], object]  # Waits for the GPU.
+
+
+class Result(NamedTuple):
+    verified: bool
+    seconds: dict[str, float]
+    cpu_seconds: float | None
+
+
+def measure(case: Case, rounds: int) -> Result:
+    """Medians over contenders that take turns in short bursts, after an untimed round."""
+    verified = True
+    times: dict[str, list[tuple[float, float]]] = {name: [] for name in case.contenders}
+    run = 0
+    gc.collect()
+    gc.freeze()  # Or a collection of the inputs would land on whoever happens to run.
+    for round_number in range(rounds + 1):
+        for name, contender in case.contenders.items():
+            inputs = [case.input(run + n) for n in range(BURST)]
+            results = []
+            for each in inputs:
+                case.settle()
+                start, cpu_start = time.perf_counter(), time.process_time()
+                results.append(contender(each))
+                case.settle()
+                if round_number != 0:
+                    times[name].append(
+                        (time.perf_counter() - start, time.process_time() - cpu_start)
+                    )
+            verified &= all([case.check(run + n, each) for n, each in enumerate(results)])
+            run += BURST
+    gc.unfreeze()
+    if rounds == 0:
+        return Result(verified, {}, None)
+    seconds: dict[str, float] = {}
+    for name, taken in times.items():
+        median = statistics.median(wall for wall, _ in taken)
+        label = name.partition(":")[0]
+        seconds[label] = min(median, seconds.get(label, median))
+    return Result(verified, seconds, statistics.median(cpu for _, cpu in times["headrace"]))

@@ -1,0 +1,219 @@
+"""On the emulated device these are small, and PyTorch's "GPU" is the CPU."""
+
+import importlib.util
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import headrace as hr
+
+from .. import _core
+from .._nest import Nest
+from .measure import Case
+
+EMULATED = _core.is_emulated()
+GPU = "cpu" if EMULATED else "cuda"
+MIB = 2**10 if EMULATED else 2**20
+_ROTATION_BYTES = 512 * MIB  # Of host memory, so that no input comes from the last-level cache.
+_random = np.random.default_rng(1)
+
+
+def _noise(shape: Any, dtype: Any = torch.float32) -> Any:
+    made = torch.empty(shape, dtype=dtype)
+    raw = made.reshape(-1).view(torch.uint8).numpy()
+    raw[:] = _random.bit_generator.random_raw(-(-raw.size // 8)).view(np.uint8)[: raw.size]
+    return made
+
+
+def _settle() -> None:
+    if not EMULATED:
+        torch.cuda.synchronize()
+
+
+def _tensors(tree: Any) -> list[Any]:
+    return Nest(dict(tree.items()) if hasattr(tree, "items") else tree).leaves
+
+
+def _bytes(tree: Any) -> Any:
+    return torch.cat([each.reshape(-1).view(torch.uint8) for each in _tensors(tree)])
+
+
+def _upload(
+    inputs: list[Any],
+    contenders: dict[str, Callable[[Any], Any]],
+    expected: list[Any] | None = None,
+) -> Case:
+    references = [_bytes(each).to(GPU) for each in expected or inputs]
+
+    def check(run: int, result: Any) -> bool:
+        tensors = _tensors(result)
+        right = torch.equal(_bytes(tensors), references[run % len(inputs)])
+        if not EMULATED:
+            torch._foreach_zero_(tensors)
+        return bool(right and all(each.device.type == GPU for each in tensors))
+
+    size = references[0].numel()
+    return Case(size, _offered(contenders), lambda run: inputs[run % len(inputs)], check, _settle)
+
+
+def _download(host: Any, contenders: dict[str, Callable[[Any], Any]]) -> Case:
+    on_gpu = hr.to_device(host) if EMULATED else _each(host, lambda each: each.cuda())
+
+    def check(run: int, result: Any) -> bool:
+        right = True
+        # With NumPy, since PyTorch's threads would go on spinning into the next run.
+        for found, wanted in zip(_tensors(result), _tensors(host), strict=True):
+            words = found.reshape(-1).view(torch.int32).numpy()
+            right &= np.array_equal(words, wanted.reshape(-1).view(torch.int32).numpy())
+            words[::256] = 0
+        return right
+
+    size = sum(each.nbytes for each in _tensors(host))
+    return Case(size, _offered(contenders), lambda _: on_gpu, check, _settle)
+
+
+def _offered(contenders: dict[str, Callable[[Any], Any]]) -> dict[str, Callable[[Any], Any]]:
+    return {"headrace": contenders["headrace"]} if EMULATED else contenders
+
+
+def _each(tree: Any, function: Callable[[Any], Any]) -> Any:
+    if isinstance(tree, dict):
+        return {name: function(each) for name, each in tree.items()}
+    return [function(each) for each in tree] if isinstance(tree, list) else function(tree)
+
+
+def _copies(make: Callable[[], Any]) -> list[Any]:
+    first = make()
+    size = sum(each.nbytes for each in _tensors(first))
+    return [first, *(make() for _ in range(_ROTATION_BYTES // size))]
+
+
+def _state_dict(model: str) -> Callable[[], dict[str, Any]]:
+    if EMULATED:
+        raise ImportError("it has no small size")
+    if model == "bert":
+        from transformers import BertConfig, BertModel
+
+        with torch.device("meta"):
+            shapes = BertModel(BertConfig()).state_dict()
+    else:
+        from torchvision.models import resnet50
+
+        with torch.device("meta"):
+            shapes = resnet50().state_dict()
+    return lambda: {name: _noise(each.shape, each.dtype) for name, each in shapes.items()}
+
+
+def _tensordict(*, up: bool) -> dict[str, Callable[[Any], Any]]:
+    if importlib.util.find_spec("tensordict") is None:
+        return {}
+    from tensordict import TensorDict
+
+    if not up:
+        return {"tensordict-consolidate": lambda x: TensorDict(x).consolidate().to("cpu")}
+    threads = torch.get_num_threads()
+    return {
+        "tensordict-pin": lambda x: TensorDict(x).to("cuda", non_blocking_pin=True),
+        "tensordict-consolidate: plain": lambda x: TensorDict(x).consolidate().to("cuda"),
+        "tensordict-consolidate: pinned": lambda x: (
+            TensorDict(x)
+            .consolidate(num_threads=threads, pin_memory=True)
+            .to("cuda", non_blocking=True)
+        ),
+    }
+
+
+def _one_by_one(tree: Any) -> Any:
+    return _each(tree, lambda each: each.to("cuda", non_blocking=True))
+
+
+def large_up() -> Iterator[Case]:
+    contenders: dict[str, Callable[[Any], Any]] = {
+        "headrace": hr.to_device,
+        "framework": lambda x: x.cuda(),
+        "pinned": lambda x: x.pin_memory().cuda(),
+    }
+    yield _upload(_copies(lambda: _noise(128 * MIB)), contenders)
+
+
+def large_down() -> Iterator[Case]:
+    yield _download(_noise(128 * MIB), {"headrace": hr.to_host, "framework": lambda x: x.cpu()})
+
+
+def large_down_out() -> Iterator[Case]:
+    host = _noise(128 * MIB)
+    outs = itertools.cycle([torch.zeros_like(host) for _ in range(2)])
+    pinned = itertools.cycle([torch.zeros(host.shape, pin_memory=not EMULATED) for _ in range(2)])
+    contenders = {
+        "headrace": lambda x: hr.to_host(x, out=next(outs)),
+        "framework": lambda x: next(outs).copy_(x),
+        "link": lambda x: next(pinned).copy_(x, non_blocking=True),
+    }
+    yield _download(host, contenders)
+
+
+def model_up(model: str) -> Iterator[Case]:
+    contenders = {"headrace": hr.to_device, "framework": _one_by_one, **_tensordict(up=True)}
+    yield _upload(_copies(_state_dict(model)), contenders)
+
+
+def model_down(model: str) -> Iterator[Case]:
+    contenders = {"headrace": hr.to_host, "framework": lambda x: _each(x, torch.Tensor.cpu)}
+    yield _download(_state_dict(model)(), {**contenders, **_tensordict(up=False)})
+
+
+def small_tensors() -> Iterator[Case]:
+    count = 100 if EMULATED else 10_000
+    inputs = _copies(lambda: [each.clone() for each in _noise((count, 1024))])
+    yield _upload(inputs, {"headrace": hr.to_device, "framework": _one_by_one})
+
+
+def tiny_tensor() -> Iterator[Case]:
+    yield _upload([_noise(1024)], {"headrace": hr.to_device, "framework": lambda x: x.cuda()})
+
+
+def safetensors_file() -> Iterator[Case]:
+    from safetensors.torch import load_file, save_file
+
+    weights = {f"layer{n:03}": _noise((4 * MIB // 1024, 1024)) for n in range(128)}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "weights.safetensors")
+        save_file(weights, path)
+        contenders = {
+            "headrace": lambda file: dict(sorted(hr.to_device(load_file(file)).items())),
+            "framework": lambda file: dict(sorted(load_file(file, device="cuda").items())),
+        }
+        case = _upload([path], contenders, [weights])
+        del weights
+        yield case
+
+
+def take() -> Iterator[Case]:
+    table = _noise((2 * MIB, 128))
+    ids = [torch.from_numpy(_random.integers(len(table), size=MIB // 4)) for _ in range(5)]
+    contenders = {
+        "headrace": lambda rows: hr.take(table, rows),
+        "framework": lambda rows: table[rows].cuda(),
+    }
+    yield _upload(ids, contenders, [table[rows] for rows in ids])
+
+
+def stack() -> Iterator[Case]:
+    side = 20 if EMULATED else 640
+    inputs = _copies(lambda: [_noise((side, side, 3), torch.uint8) for _ in range(32)])
+
+    def convert(frames: Any) -> Any:
+        planes = frames.to(GPU).permute(0, 3, 1, 2)
+        return planes.to(torch.float16, memory_format=torch.contiguous_format).mul_(1 / 255)
+
+    contenders = {
+        "headrace": lambda x: hr.stack(x, dtype=torch.float16, permute=(0, 3, 1, 2), scale=1 / 255),
+        "framework": lambda x: convert(torch.stack(x)),
+    }
+    expected = [convert(torch.stack(each)) for each in inputs]
+    yield _upload(inputs, contenders, expected)._replace(bytes=32 * inputs[0][0].nbytes)

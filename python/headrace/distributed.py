@@ -1,0 +1,131 @@
+"""For jobs on `torch.distributed`, where each rank has its own GPU, link and engine."""
+
+import bisect
+import contextlib
+import hashlib
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from . import _core, _elements, _frameworks
+from ._move import Move
+from ._places import LEGACY_STREAM, parse_gpu
+from ._transfers import GpuLike
+
+__all__ = ["replicate"]
+
+_ROUND_BYTES = 256 * 2**20  # Of GPU memory beside the results.
+_Piece = tuple[int, int, int]  # The destination, the source and the bytes.
+
+
+def replicate(tree: Any, group: Any = None, *, device: Any = None, like: GpuLike = None) -> Any:
+    """`to_device` for data that every rank of `group` has, such as a mapped checkpoint.
+
+    Each rank reads and uploads only its share of the bytes, and gets the rest from the other GPUs.
+    All of them must call it, with equal trees. If the trees' layouts differ, or a rank cannot
+    prepare its own, it raises on every rank.
+
+    `device` defaults to the GPU that the group is bound to, or else to PyTorch's current one, or
+    before PyTorch has used CUDA to the one for LOCAL_RANK.
+    """
+    import torch
+    import torch.distributed as dist
+
+    rank, ranks = dist.get_rank(group), dist.get_world_size(group)
+    if rank < 0:
+        raise ValueError("this process is not a member of the group")
+    tensors = _frameworks.named("torch")
+    gpu = _gpu_of(group or dist.group.WORLD, device)
+    with contextlib.nullcontext() if _core.is_emulated() else torch.cuda.device(gpu):
+        try:
+            move = Move(tree, gpu, like=_frameworks.for_results(like, on_host=False), name="tree")
+            pieces = _Pieces(move.take_pieces(gpu))
+            share = _round_up(min(pieces.bytes, _ROUND_BYTES), 256 * ranks) // ranks
+            buffer, memory = tensors.new((share * ranks,), _elements.NAMED["uint8"], gpu)
+        except Exception as failure:
+            _compare(f"failed with {failure!r}", group)
+            raise
+        if complaint := _compare(_fingerprint(move, pieces), group):
+            raise ValueError(complaint)
+
+        stream = [*tensors.streams(gpu), LEGACY_STREAM][0]
+        _core.Event(move.legs[gpu].stream if move.legs else stream, gpu).precede(stream, gpu)
+        for start in range(0, pieces.bytes, share * ranks or 1):
+            size = min(share * ranks, pieces.bytes - start)
+            share = _round_up(size, 256 * ranks) // ranks
+            mine = pieces.between(
+                start + rank * share, min(start + (rank + 1) * share, start + size)
+            )
+            base = memory.address - start
+            _copy([(base + at, src, n) for at, (_, src, n) in mine], stream, gpu)
+            parts = buffer[: share * ranks]
+            dist.all_gather_into_tensor(parts, parts[rank * share : (rank + 1) * share], group)
+            whole = pieces.between(start, start + size)
+            _copy([(dst, base + at, n) for at, (dst, _, n) in whole], stream, gpu)
+        return move.finish()
+
+
+def _gpu_of(group: Any, device: Any) -> int:
+    import torch
+
+    for each in (device, getattr(group, "bound_device_id", None)):
+        if (gpu := parse_gpu(each)) is not None:
+            return gpu
+    local_rank = os.environ.get("LOCAL_RANK", "")
+    if torch.cuda.is_initialized() or not local_rank.isdecimal():
+        return _frameworks.current_device()
+    return int(local_rank) % (2 if _core.is_emulated() else max(torch.cuda.device_count(), 1))
+
+
+class _Pieces:
+    """Copies laid end to end."""
+
+    def __init__(self, pieces: list[_Piece]) -> None:
+        self.pieces = pieces
+        self.starts = [0, *itertools.accumulate(size for _, _, size in pieces)]
+        self.bytes = self.starts[-1]
+
+    def between(self, begin: int, end: int) -> Iterator[tuple[int, _Piece]]:
+        """The parts within that range, each with its place."""
+        index = bisect.bisect_right(self.starts, begin) - 1
+        while begin < end:
+            dst, src, _ = self.pieces[index]
+            skipped, stop = begin - self.starts[index], min(end, self.starts[index + 1])
+            yield begin, (dst + skipped, src + skipped, stop - begin)
+            begin, index = stop, index + 1
+
+
+def _copy(pieces: list[_Piece], stream: int, gpu: int) -> None:
+    batch = _core.Batch(stream, gpu)
+    batch.add_pieces(pieces)
+    batch.run(settle=True)
+
+
+def _round_up(value: int, unit: int) -> int:
+    return -(-value // unit) * unit
+
+
+def _fingerprint(move: Move, pieces: _Pieces) -> str:
+    """Of all that decides which byte goes where."""
+    sources = move.sources
+    layouts = [
+        (sources.memory[n].shape, sources.memory[n].strides) for n in range(len(sources.memory))
+    ]
+    groups = [(each.members, each.traits.element.name, each.device < 0) for each in sources.groups]
+    text = repr((move.nest.outline(), layouts, groups, pieces.starts))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _compare(mine: str, group: Any) -> str | None:
+    import torch.distributed as dist
+
+    everyone = [""] * dist.get_world_size(group)
+    dist.all_gather_object(everyone, mine, group)
+    for rank, theirs in enumerate(everyone):
+        if theirs.startswith("failed"):
+            return f"rank {rank} {theirs}"
+    for rank, theirs in enumerate(everyone):
+        if theirs != everyone[0]:
+            return f"the trees of ranks 0 and {rank} differ in keys, order, types, layouts or ties"
+    return None

@@ -1,0 +1,96 @@
+"""Starts itself under torchrun."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from support import EMULATED, MIB, moved_bytes, noise, pause, real_gpu, same
+
+import headrace as hr
+
+
+@pytest.mark.parametrize(
+    ("backend", "ranks"), [("gloo", "3"), pytest.param("nccl", "gpu", marks=real_gpu)]
+)
+def test_under_torchrun(backend, ranks):
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", ranks]
+    command += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+    command += ["--local-addr", "127.0.0.1", __file__, backend]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    ran = subprocess.run(
+        command, env=environment, capture_output=True, text=True, timeout=150, check=False
+    )
+    assert ran.returncode == 0, ran.stderr
+    assert ran.stdout.count("rank passed") == (torch.cuda.device_count() if ranks == "gpu" else 3)
+
+
+def make_tree():
+    random = np.random.default_rng(3)
+    weight = torch.from_numpy(noise((1000, 701), "i4", random))
+    small = [torch.from_numpy(noise(size, random=random)) for size in (0, 1, 255, 70_001)]
+    return {
+        "w": weight,
+        "tied": weight.T,
+        "small": small,
+        "numpy": noise(3 * MIB + 5, random=random),
+    }
+
+
+def check(found, tree):
+    assert found["w"].data_ptr() == found["tied"].data_ptr()
+    for one, other in zip(
+        [found["tied"], *found["small"]], [tree["tied"], *tree["small"]], strict=True
+    ):
+        assert torch.equal(one.cpu(), other)
+    same(hr.to_host(found["numpy"]), tree["numpy"])
+
+
+def run_rank(backend):
+    dist.init_process_group(backend)
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    gpu = rank % (2 if EMULATED else torch.cuda.device_count())
+    tree = make_tree()
+    size = tree["w"].nbytes + tree["numpy"].nbytes + 70_257
+
+    found = hr.distributed.replicate(tree)
+    check(found, tree)
+    assert found["numpy"].device == gpu
+    assert hr.stats(gpu).threads <= max(1, len(os.sched_getaffinity(0)) // ranks)
+
+    # What a rank is not to upload may as well be wrong there.
+    flat = noise(ranks * MIB, random=np.random.default_rng(4))
+    mine = noise(ranks * MIB)
+    mine[rank * MIB :][:MIB] = flat[rank * MIB :][:MIB]
+    same(hr.to_host(hr.distributed.replicate(mine, dist.group.WORLD)), flat)
+
+    hr.distributed._ROUND_BYTES = MIB
+    with torch.cuda.stream(None if EMULATED else torch.cuda.Stream(gpu)):
+        pause(1 if EMULATED else torch.cuda.current_stream(gpu).cuda_stream)
+        before = moved_bytes(gpu)
+        found = hr.distributed.replicate([tree, flat[::-2], "text"], device=gpu)
+        # Its share, the copies within the GPU, and the array that is not dense.
+        assert moved_bytes(gpu) - before <= size / ranks + size + flat.size / 2 + 4096
+        check(found[0], tree)
+        same(hr.to_host(found[1]), flat[::-2])
+    assert hr.distributed.replicate({"no": "array"}) == {"no": "array"}
+
+    if ranks > 1:
+        for odd in ({"b": flat}, {"a": flat[1:]}, {"a": flat.view("i1")}):
+            with pytest.raises(ValueError, match="ranks 0 and 1 differ"):
+                hr.distributed.replicate(odd if rank == 1 else {"a": flat})
+        with pytest.raises((TypeError, ValueError), match="its dtype is object"):
+            hr.distributed.replicate(np.array([None]) if rank == 1 else flat)
+        pair = dist.new_group([1, 2])
+        if rank != 0:
+            check(hr.distributed.replicate(tree, pair), tree)
+    dist.barrier()
+    dist.destroy_process_group()
+    print("rank passed")
+
+
+if __name__ == "__main__":
+    run_rank(sys.argv[1])

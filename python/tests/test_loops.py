@@ -1,0 +1,117 @@
+"""`prefetch` and `map_chunks`."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+from support import EMULATED, MIB, noise, pause, same
+
+import headrace as hr
+
+
+def test_prefetch_runs_one_ahead_and_lets_the_iterable_refill_a_buffer():
+    frames = [noise(2 * MIB) for _ in range(6)]
+    asked = []
+
+    def batches():
+        buffer = np.empty(2 * MIB, "u1")
+        for n, frame in enumerate(frames):
+            asked.append(n)
+            buffer[:] = frame
+            yield {"n": n, "frame": buffer}
+
+    seen = []
+    for n, batch in enumerate(hr.prefetch(batches())):
+        assert (batch["n"], asked[-1]) == (n, min(n + 1, 5))
+        seen.append(batch["frame"])
+        pause(seconds=0.005)
+    same(np.stack(hr.to_host(seen)), np.stack(frames))
+
+
+@pytest.mark.parametrize("bad", [lambda: 1 / 0, lambda: np.array([None])])
+def test_prefetch_delivers_every_batch_before_an_error(bad):
+    batches = hr.prefetch(np.full(3, n) if n < 2 else bad() for n in range(4))
+    assert [hr.to_host(next(batches))[0] for _ in range(2)] == [0, 1]
+    with pytest.raises((ZeroDivisionError, TypeError)):
+        next(batches)
+    assert list(batches) == list(hr.prefetch([])) == []
+
+
+def test_prefetch_takes_a_data_loader_with_forked_workers():
+    data = torch.utils.data.TensorDataset(torch.randn(50, 300), torch.arange(50))
+    hr.to_device(data.tensors)
+    loader = torch.utils.data.DataLoader(data, 8, num_workers=2, multiprocessing_context="fork")
+    xs, ys = zip(*hr.prefetch(loader, dtype=torch.bfloat16), strict=True)
+    assert torch.equal(torch.cat(xs).cpu(), data.tensors[0].bfloat16())
+    assert torch.equal(torch.cat(ys).cpu(), data.tensors[1])
+
+
+@pytest.mark.parametrize("rows", [0, 1, 1001])
+@pytest.mark.parametrize("chunk_bytes", [30_000, 10**9])
+def test_map_chunks_fills_any_layout(rows, chunk_bytes):
+    a, b = noise((rows, 60), ">i4")[::-1, ::2], np.asfortranarray(noise((rows, 30), "i4"))
+    around = noise((rows, 32), "i4")
+    expected = around.copy()
+    expected[:, 1:31] = a + b
+    out = around[:, 1:31]
+    assert hr.map_chunks(lambda a, b: a + b, (a, b), out=out, chunk_bytes=chunk_bytes) is out
+    same(around, expected)
+
+
+def test_map_chunks_makes_a_nest_of_results():
+    x = torch.randint(100, (500, 7))
+    found = hr.map_chunks(lambda x: {"sum": x.sum(1), "x": [x, 5]}, x, chunk_bytes=1000)
+    assert torch.equal(found["sum"], x.sum(1))
+    assert torch.equal(found["x"][0], x)
+    assert found["x"][1] == 5
+
+
+def test_map_chunks_works_in_place_behind_slow_work_on_one_reused_buffer():
+    x = noise((64, MIB // 8), "i4")
+    expected = x + 1
+    buffer = hr.to_device(torch.empty(4, MIB // 8, dtype=torch.int32))
+
+    def add_one(chunk):
+        if not EMULATED:
+            pause(seconds=0.002)
+        return torch.add(chunk, 1, out=buffer)
+
+    same(hr.map_chunks(add_one, x, out=x, like="torch", chunk_bytes=4 * MIB), expected)
+
+
+def test_map_chunks_stops_at_an_error_with_the_earlier_chunks_complete(capsys):
+    x, out = np.arange(40), np.zeros(40, int)
+
+    def fail_at_20(chunk):
+        return chunk * (1 // int(chunk[0] != 20))
+
+    with pytest.raises(ZeroDivisionError):
+        hr.map_chunks(fail_at_20, x, out=out, chunk_bytes=160)
+    same(out, np.where(x < 20, x, 0))
+    assert capsys.readouterr().err == ""
+
+
+def test_map_chunks_shows_its_progress(capsys):
+    hr.map_chunks(lambda x: x, noise(2500), chunk_bytes=100, progress=True)
+    assert re.search(r"\r100% \[#{25}\] 2,500 of 2,500 rows, .* s\n$", capsys.readouterr().err)
+
+
+X = np.zeros(8)
+
+
+@pytest.mark.parametrize(
+    ("fn", "inputs", "out", "words"),
+    [
+        (None, (X, X[1:]), None, "inputs[1] has shape (7,), and must have 8 rows"),
+        (None, X, np.zeros(9), "out has shape (9,), and must have 8 rows"),
+        (None, X[1:], X[:-1], "out overlaps other rows of inputs"),
+        (None, X, np.broadcast_to(X, 8), "out is read-only"),
+        (None, (), None, "inputs must be an array"),
+        (lambda x: x[1:], X, None, "result has shape (7,), and must have 8 rows"),
+        (lambda x: None, X, None, "fn returned a NoneType"),
+    ],
+)
+def test_map_chunks_names_what_is_wrong(fn, inputs, out, words):
+    with pytest.raises((TypeError, ValueError), match=re.escape(words)):
+        hr.map_chunks(fn, inputs, out=out)

@@ -1,0 +1,183 @@
+"""Order, futures and the exchange protocols, with no framework."""
+
+import concurrent.futures
+import gc
+import threading
+import time
+import weakref
+
+import numpy as np
+import pytest
+from support import EMULATED, LEGACY, MIB, Interface, emulated, fill, noise, pause, peek, same
+
+import headrace as hr
+from headrace import _core
+
+LONG = 0.4  # Seconds of work that a call must not wait for.
+
+
+@pytest.fixture(scope="module")
+def side():
+    hr.to_host(hr.to_device([noise((MIB, 2))[:, 0]] * 2))  # Loading kernels waits for all work.
+    pause()
+    stream = _core.Stream(0)
+    yield stream.handle
+
+
+@pytest.mark.parametrize("size", [100, 5 * MIB])
+@pytest.mark.parametrize("busy", ["chosen", "current"])
+def test_a_download_waits_for_the_chosen_stream_and_the_current_one(side, size, busy):
+    on_gpu = hr.to_device(noise(size))
+    _core.Event(LEGACY, 0).wait()
+    stream = side if busy == "chosen" else LEGACY
+    for byte, get in enumerate((hr.to_host, lambda *a, **k: hr.to_host_async(*a, **k).result())):
+        pause(stream)
+        fill(on_gpu, byte, stream)
+        same(get(on_gpu, stream=side), np.full(size, byte, "u1"))
+
+
+@pytest.mark.parametrize("size", [100, 5 * MIB])
+def test_an_upload_is_done_with_its_source_and_ordered_on_the_current_stream(side, size):
+    source = noise(size)
+    expected = source.copy()
+    pause(side)
+    on_gpu = hr.to_device(source, stream=side)
+    source[:] = 0
+    same(hr.to_host(Interface.unordered(on_gpu)), expected)
+
+
+def test_a_future_returns_early_and_can_time_out(side):
+    source = noise(3 * MIB)
+    pause(side, LONG)
+    future = hr.to_device_async(source, stream=side)
+    assert not future.done()
+    with pytest.raises(TimeoutError):
+        future.result(timeout=0.001)
+    assert future.result() is future.result(timeout=0)
+    assert future.done()
+    same(peek(future.result()), source)
+
+
+def test_a_future_holds_its_source_only_until_it_is_done(side):
+    source = noise(3 * MIB)
+    expected, alive = source.copy(), weakref.ref(source)
+    pause(side)
+    future = hr.to_device_async(source, stream=side)
+    del source
+    assert alive() is not None
+    same(peek(future.result()), expected)
+    assert alive() is None
+
+
+def test_a_dropped_future_finishes_and_then_lets_go(side):
+    source, out = noise(3 * MIB), noise(3 * MIB)
+    on_gpu = hr.to_device(noise(3 * MIB))
+    expected, alive = source.copy(), weakref.ref(source)
+    gc.collect()
+    pause(side, LONG)
+    hr.to_device_async(source, out=on_gpu, stream=side)
+    last = hr.to_host_async(on_gpu, out=out, stream=side)
+    del source, on_gpu
+    assert not last.done()
+    assert alive() is not None
+    same(last.result(), expected)
+    hr.to_host(())
+    assert alive() is None
+
+
+@pytest.mark.parametrize("protocol", ["dlpack", "interface"])
+def test_a_consumer_sees_an_upload_that_was_still_under_way(side, protocol):
+    source, on_gpu = noise(3 * MIB), hr.to_device(noise(3 * MIB))
+    consumer = _core.Stream(0)
+    pause(side, 0.1)
+    future = hr.to_device_async(source, out=on_gpu, stream=side)
+    if protocol == "dlpack":
+        on_gpu.__dlpack__(stream=consumer.handle)
+    else:
+        assert on_gpu.__cuda_array_interface__["stream"] is None
+    same(hr.to_host(Interface.unordered(on_gpu), stream=consumer.handle), source)
+    future.result()
+
+
+def test_a_producers_stream_is_waited_for(side):
+    on_gpu = hr.to_device(noise(MIB))
+    producer = Interface(on_gpu, stream=side)
+    pause(side)
+    fill(on_gpu, 9, side)
+    same(hr.to_host(producer), np.full(MIB, 9, "u1"))
+
+
+class OldProducer:
+    """Knows of streams, but not of versions."""
+
+    def __init__(self, array, device):
+        self.array, self.device, self.streams = array, device, []
+
+    def __dlpack_device__(self):
+        return self.device
+
+    def __dlpack__(self, stream=None):
+        self.streams.append(stream)
+        return self.array.__dlpack__(stream=stream)
+
+
+def test_a_dlpack_producer_is_told_the_stream(side):
+    array = noise((7, 9), "c8").T
+    on_host = OldProducer(array, (1, 0))
+    on_gpu = OldProducer(hr.to_device(on_host), (2, 0))
+    same(hr.to_host(on_gpu, stream=side), array)
+    same(hr.to_host(on_gpu, stream=0), array)
+    same(hr.to_host(on_host), array)
+    assert hr.to_device(on_gpu) is on_gpu
+    assert (on_host.streams, on_gpu.streams) == ([None, None], [side, LEGACY, LEGACY])
+
+
+def test_an_array_interface_is_enough():
+    class Image:
+        pixels = noise((4, 5, 3))
+        __array_interface__ = pixels.__array_interface__
+
+    same(peek(hr.to_device(Image())), Image.pixels)
+
+
+def test_a_device_array_describes_itself():
+    array = hr.to_device(noise((2, 3), "f2"))
+    assert (array.shape, array.strides, array.ndim, array.size) == ((2, 3), (6, 2), 2, 6)
+    assert (array.dtype, array.nbytes, len(array), array.device) == (np.float16, 12, 2, 0)
+    assert repr(array) == "DeviceArray(shape=(2, 3), dtype=float16, device=0)"
+    assert array.__dlpack_device__() == (1 if EMULATED else 2, 0)
+    with pytest.raises(BufferError):
+        array.__dlpack__(copy=True)
+
+
+@emulated
+def test_a_dlpack_consumer_keeps_the_memory():
+    array = noise((40, 50), "i4").T
+    pause()
+    same(np.from_dlpack(hr.to_device(array)), array)
+
+
+def test_other_threads_run_while_a_call_waits(side):
+    on_gpu = hr.to_device(noise(MIB))
+    pause(side, LONG)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        entered = threading.Event()
+        waiting = pool.submit(lambda: (entered.set(), hr.to_host(on_gpu, stream=side)))
+        entered.wait()
+        time.sleep(0.01)
+        assert not waiting.done()
+
+
+def test_many_threads_at_once():
+    def work(seed):
+        random, stream = np.random.default_rng(seed), _core.Stream(0)
+        for turn in range(12):
+            nest = [noise(size, random=random) for size in random.integers(300_000, size=4)]
+            chosen = stream.handle if turn % 2 else None
+            on_gpu = hr.to_device_async(nest, stream=chosen).result()
+            hr.to_host_async(on_gpu, stream=chosen)
+            for sent, found in zip(nest, hr.to_host(on_gpu, stream=chosen), strict=True):
+                same(found, sent)
+
+    with concurrent.futures.ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, range(6)))

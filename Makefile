@@ -1,5 +1,5 @@
 # Shortcuts over the CMake presets. Each installs what it needs first.
-.PHONY: all bench test sanitize lint clean
+.PHONY: all bench python test sanitize lint clean
 .NOTPARALLEL:
 
 all:
@@ -10,7 +10,12 @@ all:
 bench: all
 	build/bin/headrace bench $(ARGS)
 
-test: all
+python: all
+	@scripts/setup --test
+	cmake --preset release -DHEADRACE_BUILD_PYTHON=ON -DPython_EXECUTABLE="$$(cat .deps/python)"
+	cmake --build --preset release --target headrace_python
+
+test: python
 	cmake --build --preset release
 	ctest --preset release -j 2
 
@@ -20,7 +25,7 @@ sanitize:
 	  cmake --preset $$preset && cmake --build --preset $$preset && ctest --preset $$preset -j 2 || exit; \
 	done
 
-lint: all
+lint: python
 	@scripts/setup --lint
 	scripts/lint
 

@@ -11,6 +11,11 @@ if(CMAKE_CUDA_COMPILER)
 elseif(DEFINED ENV{CUDACXX})
   set(HEADRACE_NVCC $ENV{CUDACXX})
 endif()
+if(NOT HEADRACE_NVCC AND SKBUILD)
+  # Whoever runs pip may have no checkout in which to run scripts/setup.
+  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/fetch toolkit)
+  find_program(HEADRACE_NVCC nvcc HINTS ${_fetched}/bin)
+endif()
 if(NOT HEADRACE_NVCC)
   message(FATAL_ERROR "Headrace needs a CUDA toolkit, 12.1 or later, to build. Set CUDAToolkit_ROOT "
     "to one, or run ${PROJECT_SOURCE_DIR}/scripts/setup to fetch one.")

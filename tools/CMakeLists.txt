@@ -1,6 +1,4 @@
-find_package(CLI11 REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
+include(${PROJECT_SOURCE_DIR}/cmake/ToolLibraries.cmake)
 find_package(Threads REQUIRED)
 
 add_executable(headrace_cli
@@ -28,5 +26,5 @@ add_executable(headrace_cli
 target_include_directories(headrace_cli PRIVATE .)
 target_compile_definitions(headrace_cli PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(headrace_cli PRIVATE headrace::headrace CUDA::cudart_static Threads::Threads
-  CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
+  tool_libraries)
 set_target_properties(headrace_cli PROPERTIES OUTPUT_NAME headrace)

@@ -1,0 +1,24 @@
+# Defines tool_libraries: the header-only libraries of the headrace command.
+find_package(CLI11 QUIET)
+find_package(fmt QUIET)
+find_package(nlohmann_json QUIET)
+
+add_library(tool_libraries INTERFACE)
+if(CLI11_FOUND AND fmt_FOUND AND nlohmann_json_FOUND)
+  target_link_libraries(tool_libraries INTERFACE
+    CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
+  return()
+endif()
+
+set(_fetched ${PROJECT_SOURCE_DIR}/.deps/include)
+if(SKBUILD)
+  # Whoever runs pip may have no checkout in which to run scripts/setup.
+  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/fetch headers)
+endif()
+if(NOT EXISTS ${_fetched})
+  message(FATAL_ERROR "The headrace command needs CLI11, fmt and nlohmann-json. Install them, or do "
+    "without it: pass -DHEADRACE_BUILD_TOOLS=OFF to CMake, or "
+    "-C cmake.define.HEADRACE_BUILD_TOOLS=OFF to pip.")
+endif()
+target_include_directories(tool_libraries SYSTEM INTERFACE ${_fetched})
+target_compile_definitions(tool_libraries INTERFACE FMT_HEADER_ONLY)

@@ -54,7 +54,7 @@ bool array::dense() const noexcept {
 
 bool array::may_overlap_itself() const {
   if (dense()) return false;
-  std::vector<axis> sorted = axes;
+  axis_list sorted = axes;
   std::erase_if(sorted, [](const axis& each) { return each.extent == 1; });
   std::ranges::sort(sorted, {}, [](const axis& each) { return std::abs(each.stride); });
   std::int64_t covered = item_bytes;
@@ -76,7 +76,7 @@ bool same_strides(const array& left, const array& right) noexcept {
 }
 
 void strides_of_copy(const array& source, std::vector<std::int64_t>& strides) {
-  const std::vector<axis>& axes = source.axes;
+  const axis_list& axes = source.axes;
   const std::int64_t item = std::max<std::int64_t>(source.item_bytes, 1);
   strides.resize(axes.size());
   const auto is_whole = [item](const axis& each) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory_resource>
 #include <utility>
 #include <vector>
 
@@ -16,12 +17,15 @@ struct axis {
   friend bool operator==(const axis&, const axis&) = default;
 };
 
+using axis_list = std::pmr::vector<axis>;
+
 struct array {
   std::uintptr_t address = 0;  ///< Of the element whose indices are all 0.
   std::int64_t item_bytes = 1;
-  std::vector<axis> axes{};
+  axis_list axes{};
   int device = host;
   bool writable = true;
+  std::uint32_t type_tag = 0;  ///< Differs between types, if DLPack has described it.
 
   /// Throws unless the functions below are free of overflow.
   void check() const;

@@ -124,7 +124,14 @@ void bind_arrays(nb::module_& core) {
       .def_prop_ro("may_overlap_itself", &array::may_overlap_itself)
       .def("same_shape", same_shape)
       .def("same_strides", same_strides);
-  core.def("locate", locate, "object"_a, "way"_a.none());
+  core.def(
+      "locate",
+      [](nb::handle object, nb::handle way) {
+        array found;
+        locate(object, way, found);
+        return found;
+      },
+      "object"_a, "way"_a.none());
   core.def("is_exchange_api", is_exchange_api, "capsule"_a.none());
   core.def("import_dlpack", import_dlpack, "capsule"_a.none());
   core.def("export_dlpack", export_dlpack);

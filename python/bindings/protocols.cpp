@@ -2,6 +2,7 @@
 
 #include <nanobind/ndarray.h>
 
+#include <bit>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -41,57 +42,57 @@ int device_from(nb::dlpack::device place) {
 
 /// Without strides, the last axis is the fastest.
 template <class Integer>
-std::vector<axis> axes_from(std::span<const Integer> shape, const Integer* strides,
-                            std::int64_t item_bytes, std::int64_t stride_unit) {
-  std::vector<axis> axes(shape.size());
-  std::int64_t dense = item_bytes;
+void read_axes(std::span<const Integer> shape, const Integer* strides, std::int64_t stride_unit,
+               array& found) {
+  found.axes.resize(shape.size());
+  std::int64_t dense = found.item_bytes;
   for (std::size_t n = shape.size(); n-- != 0;) {
-    axes[n] = {.extent = shape[n], .stride = dense};
+    found.axes[n] = {.extent = shape[n], .stride = dense};
     // What overflows here is either never used, or refused by `check`.
-    if (strides != nullptr)
-      std::ignore = __builtin_mul_overflow(strides[n], stride_unit, &axes[n].stride);
+    if (strides != nullptr) {
+      std::ignore = __builtin_mul_overflow(strides[n], stride_unit, &found.axes[n].stride);
+    }
     std::ignore = __builtin_mul_overflow(dense, shape[n], &dense);
   }
-  return axes;
 }
 
-array from_tensor(const nb::dlpack::dltensor& tensor) {
+void read_tensor(const nb::dlpack::dltensor& tensor, array& found) {
   const int bits = tensor.dtype.bits * tensor.dtype.lanes;
   if (bits % 8 != 0) throw std::invalid_argument("its elements are not whole bytes");
-  return {.address = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset,
-          .item_bytes = bits / 8,
-          .axes = axes_from<std::int64_t>({tensor.shape, static_cast<std::size_t>(tensor.ndim)},
-                                          tensor.strides, bits / 8, bits / 8),
-          .device = device_from(tensor.device)};
+  found.address = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
+  found.item_bytes = bits / 8;
+  found.device = device_from(tensor.device);
+  found.type_tag = std::bit_cast<std::uint32_t>(tensor.dtype);
+  read_axes<std::int64_t>({tensor.shape, static_cast<std::size_t>(tensor.ndim)}, tensor.strides,
+                          found.item_bytes, found);
 }
 
-array by_exchange(nb::handle object, nb::handle capsule) {
+void read_by_exchange(nb::handle object, nb::handle capsule, array& found) {
   const auto* api =
       static_cast<const exchange_api*>(PyCapsule_GetPointer(capsule.ptr(), exchange_api_name));
   nb::dlpack::dltensor tensor;
   if (api == nullptr || api->describe(object.ptr(), &tensor) != 0) throw nb::python_error();
-  return from_tensor(tensor);
+  read_tensor(tensor, found);
 }
 
-array by_buffer(nb::handle object) {
+void read_buffer(nb::handle object, array& found) {
   Py_buffer buffer;
   if (PyObject_GetBuffer(object.ptr(), &buffer, PyBUF_STRIDES) != 0) throw nb::python_error();
   const std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> release(&buffer, PyBuffer_Release);
-  return {.address = reinterpret_cast<std::uintptr_t>(buffer.buf),
-          .item_bytes = buffer.itemsize,
-          .axes = axes_from<Py_ssize_t>({buffer.shape, static_cast<std::size_t>(buffer.ndim)},
-                                        buffer.strides, buffer.itemsize, 1),
-          .writable = buffer.readonly == 0};
+  found.address = reinterpret_cast<std::uintptr_t>(buffer.buf);
+  found.item_bytes = buffer.itemsize;
+  found.writable = buffer.readonly == 0;
+  read_axes<Py_ssize_t>({buffer.shape, static_cast<std::size_t>(buffer.ndim)}, buffer.strides, 1,
+                        found);
 }
 
 }  // namespace
 
-array locate(nb::handle object, nb::handle way) {
-  array found;
+void locate(nb::handle object, nb::handle way, array& found) {
   if (way.is_none()) {
-    found = by_buffer(object);
+    read_buffer(object, found);
   } else if (PyCapsule_CheckExact(way.ptr())) {
-    found = by_exchange(object, way);
+    read_by_exchange(object, way, found);
   } else {
     found = nb::cast<array>(way(object));
   }
@@ -100,7 +101,6 @@ array locate(nb::handle object, nb::handle way) {
   if (found.device == host && headrace::is_emulated() && found.bytes() != 0) {
     found.device = headrace::device_of(reinterpret_cast<void*>(found.address)).value_or(host);
   }
-  return found;
 }
 
 bool is_exchange_api(nb::handle capsule) {
@@ -119,13 +119,14 @@ std::tuple<array, dlpack_type, nb::capsule> import_dlpack(nb::handle capsule) {
   } else if (!nb::try_cast(capsule, *held, false) || !held->is_valid()) {
     throw std::invalid_argument("its __dlpack__ returned no unused DLPack capsule");
   }
-  array found =
-      from_tensor({.data = const_cast<void*>(held->data()),
-                   .device = {.device_type = held->device_type(), .device_id = held->device_id()},
-                   .ndim = static_cast<std::int32_t>(held->ndim()),
-                   .dtype = held->dtype(),
-                   .shape = const_cast<std::int64_t*>(held->shape_ptr()),
-                   .strides = const_cast<std::int64_t*>(held->stride_ptr())});
+  array found;
+  read_tensor({.data = const_cast<void*>(held->data()),
+               .device = {.device_type = held->device_type(), .device_id = held->device_id()},
+               .ndim = static_cast<std::int32_t>(held->ndim()),
+               .dtype = held->dtype(),
+               .shape = const_cast<std::int64_t*>(held->shape_ptr()),
+               .strides = const_cast<std::int64_t*>(held->stride_ptr())},
+              found);
   found.writable = writable;
   found.check();
   const nb::dlpack::dtype type = held->dtype();

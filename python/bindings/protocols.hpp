@@ -14,7 +14,7 @@ namespace nb = nanobind;
 
 /// `way` is the capsule of DLPack's C exchange API for the object's type, None for the buffer
 /// protocol, or a function that returns an `Array`.
-array locate(nb::handle object, nb::handle way);
+void locate(nb::handle object, nb::handle way, array& found);
 
 /// Whether `locate` can use a type's `__dlpack_c_exchange_api__`.
 bool is_exchange_api(nb::handle capsule);

@@ -47,18 +47,19 @@ void survey::read(const nb::list& objects, const nb::callable& reader) {
       way = readers[type][0];
       probes = nb::cast<nb::tuple>(readers[type][1]);
     }
-    array found = locate(each, way);
+    array found{.axes = axis_list(&arena_)};
+    locate(each, way, found);
     traits.clear();
     for (const nb::handle probe : probes) traits.push_back(probe(each));
-    group_for(type, found.device, traits).members.push_back(arrays_.size());
+    group_for(type, found, traits).members.push_back(arrays_.size());
     arrays_.push_back(std::move(found));
   }
 }
 
-survey::group& survey::group_for(nb::handle type, int device,
+survey::group& survey::group_for(nb::handle type, const array& memory,
                                  const std::vector<nb::object>& traits) {
   const auto fits = [&](const group& each) {
-    return each.type.is(type) && each.device == device &&
+    return each.type.is(type) && each.device == memory.device && each.type_tag == memory.type_tag &&
            std::ranges::equal(each.traits, traits, [](nb::handle one, nb::handle other) {
              return one.is(other) || one.equal(other);
            });
@@ -66,8 +67,11 @@ survey::group& survey::group_for(nb::handle type, int device,
   if (groups_.empty() || !fits(groups_[latest_group_])) {
     latest_group_ = static_cast<std::size_t>(std::ranges::find_if(groups_, fits) - groups_.begin());
     if (latest_group_ == groups_.size()) {
-      groups_.push_back(
-          {.type = nb::borrow(type), .device = device, .traits = traits, .members = {}});
+      groups_.push_back({.type = nb::borrow(type),
+                         .device = memory.device,
+                         .type_tag = memory.type_tag,
+                         .traits = traits,
+                         .members = {}});
     }
   }
   return groups_[latest_group_];
@@ -82,10 +86,9 @@ std::vector<indices> survey::groups() const {
 std::optional<std::size_t> survey::find_tie(const survey& sources, std::size_t index,
                                             const maker& make) {
   const array& source = sources.at(index);
-  const nb::object object = sources.objects_[index];
   const auto bytes = static_cast<std::size_t>(source.bytes());
   const std::size_t hash = bytes == 0 || make.kind < 0
-                               ? reinterpret_cast<std::uintptr_t>(object.ptr())
+                               ? reinterpret_cast<std::uintptr_t>(sources.objects_[index].ptr())
                                : source.address + (bytes * 0x9e37'79b9'7f4a'7c15U);
   const auto [begin, end] = allocated_.equal_range(hash);
   for (const auto& [earlier, kind] : std::ranges::subrange(begin, end) | std::views::values) {
@@ -103,30 +106,31 @@ std::optional<std::size_t> survey::find_tie(const survey& sources, std::size_t i
 
 indices survey::allocate(const survey& sources, const indices& chosen, const maker& make,
                          const nb::list& results) {
-  arrays_.resize(sources.size());
+  arrays_.reserve(sources.size());
+  while (arrays_.size() < sources.size()) arrays_.push_back({.axes = axis_list(&arena_)});
   allocated_.reserve(sources.size());
   indices fresh;
   std::vector<std::int64_t> strides;
   const array* previous = nullptr;
-  nb::object shape_tuple;
-  nb::object strides_tuple;
+  nb::tuple arguments;
   for (const std::size_t index : chosen) {
     const array& source = sources.at(index);
     if (previous == nullptr || previous->axes != source.axes) {
       strides_of_copy(source, strides);
-      shape_tuple = tuple_of(source.axes | std::views::transform(&axis::extent));
-      strides_tuple = tuple_of(strides);
+      arguments = nb::make_tuple(tuple_of(source.axes | std::views::transform(&axis::extent)),
+                                 tuple_of(strides), make.dtype);
       previous = &source;
     }
     nb::object made;
     if (const auto earlier = find_tie(sources, index, make)) {
       made = results[*earlier];
       if (!make.alias.is_none() && !sources.objects_[*earlier].is(sources.objects_[index])) {
-        made = make.alias(made, shape_tuple, strides_tuple);
+        made = make.alias(made, arguments[0], arguments[1]);
       }
     } else {
-      made = make.empty(shape_tuple, strides_tuple, make.dtype);
-      arrays_[index] = locate(made, make.way);
+      made = nb::steal(PyObject_Call(make.empty.ptr(), arguments.ptr(), nullptr));
+      if (!made.is_valid()) throw nb::python_error();
+      locate(made, make.way, arrays_[index]);
       if (arrays_[index].device == host) ask_for_huge_pages(arrays_[index]);
       fresh.push_back(index);
     }

@@ -6,8 +6,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory_resource>
 #include <optional>
-#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -35,7 +35,7 @@ class survey {
   /// `reader(object)` is called once a type. It returns the `way` for `locate`, and a tuple of
   /// functions whose results tell groups apart. After an error, `size` is the culprit's index.
   void read(const nb::list& objects, const nb::callable& reader);
-  /// Arrays of one type, on one device, for which those functions gave equal results.
+  /// Arrays of one class, device and type tag, for which those functions gave equal results.
   [[nodiscard]] std::vector<indices> groups() const;
 
   /// Makes a dense array for each chosen source, and puts it here and into `results` at the
@@ -50,6 +50,7 @@ class survey {
   struct group {
     nb::object type;
     int device = host;
+    std::uint32_t type_tag = 0;
     std::vector<nb::object> traits;
     indices members;
   };
@@ -58,14 +59,16 @@ class survey {
     int kind;
   };
 
-  group& group_for(nb::handle type, int device, const std::vector<nb::object>& traits);
+  group& group_for(nb::handle type, const array& memory, const std::vector<nb::object>& traits);
   std::optional<std::size_t> find_tie(const survey& sources, std::size_t index, const maker& make);
 
+  std::pmr::monotonic_buffer_resource arena_;  // Spares two heap blocks an array.
   nb::list objects_;
   std::vector<array> arrays_;
   std::vector<group> groups_;
   std::size_t latest_group_ = 0;
-  std::unordered_multimap<std::size_t, first_use> allocated_;  // By a hash of the source's bytes.
+  // By a hash of where the source lies.
+  std::pmr::unordered_multimap<std::size_t, first_use> allocated_{&arena_};
 };
 
 }  // namespace binding

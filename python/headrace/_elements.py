@@ -52,6 +52,7 @@ def _core_element(name: str, big_endian: bool) -> _core.Element:
     return _core.Element(_CODES.get(name), big_endian)
 
 
+@functools.cache
 def from_torch(dtype: Any) -> Element:
     name = str(dtype).removeprefix("torch.")
     return NAMED.get(name) or Element(name, dtype.itemsize)

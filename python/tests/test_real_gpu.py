@@ -148,7 +148,7 @@ def test_a_moved_model_gives_the_same_outputs(name):
 @ways
 def test_cupy_on_its_current_stream_and_from_its_pool(up, down):
     cupy = pytest.importorskip("cupy")
-    sent = [noise((size // 100 + 1, 25), "i4").T for size in SIZES]
+    sent = [noise((size // 100 + 2, 25), "i4").T for size in SIZES]
     [cupy.asarray(each)[::-1, ::2] + 1 for each in sent]  # Compiles the kernels.
     with cupy.cuda.Stream(non_blocking=True) as stream:
         before = cupy.get_default_memory_pool().used_bytes()
@@ -188,7 +188,7 @@ def test_jax_arrays_go_up_and_come_down_as_numpy(up, down):
         expected = np.asarray(jax.device_put(one))
         same(back, expected)
         same(np.asarray(found), expected)
-    assert jax.numpy.empty((), "f4") == 0
+    assert there[1].unsafe_buffer_pointer() != there[2].unsafe_buffer_pointer()
 
     slowly = jax.jit(lambda x: jax.lax.fori_loop(0, 3000, lambda _, y: y * 3 + 1, x))
     expected = np.asarray(slowly(there[0]))

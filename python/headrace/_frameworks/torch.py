@@ -17,6 +17,9 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _EXCHANGE_API = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
 # The allocators of torch.compile's generated code. They skip the dispatcher, and half the time.
 _GUARDS = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+_RAW_STREAM = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+_DTYPE = operator.attrgetter("dtype")
+_REQUIRES_GRAD = operator.attrgetter("requires_grad")
 
 
 def _locate(tensor: Any) -> _core.Array:
@@ -57,6 +60,13 @@ def _stream(handle: int, device: int) -> Any:
     return torch.cuda.ExternalStream(handle, device)
 
 
+@contextlib.contextmanager
+def _switched_to(device: int, stream: int | None) -> Iterator[Empty]:
+    chosen = None if stream is None else _stream(stream, device)
+    with torch.cuda.device(device), torch.cuda.stream(chosen):
+        yield _empty_on("cuda")
+
+
 class PyTorch(Framework):
     name = "PyTorch"
     way = _EXCHANGE_API if _core.is_exchange_api(_EXCHANGE_API) else staticmethod(_locate)
@@ -64,10 +74,14 @@ class PyTorch(Framework):
     alias = staticmethod(lambda tensor, shape, strides: tensor.as_strided(shape, strides).detach())
 
     def reader(self, sample: Any) -> tuple[Any, Probes]:
-        probes = (operator.attrgetter("dtype"), operator.attrgetter("requires_grad"))
         if type(sample) not in _PLAIN:
-            return _locate_nothing, probes
-        return self.way, (*probes, torch.Tensor.is_neg)
+            return _locate_nothing, (_DTYPE,)
+        probes: Probes = (torch.Tensor.is_neg,)
+        if self.way is not _EXCHANGE_API:
+            probes += (_DTYPE,)
+        if torch.is_grad_enabled():
+            probes += (_REQUIRES_GRAD,)
+        return self.way, probes
 
     def traits(self, arrays: Sequence[Any]) -> Traits:
         first = arrays[0]
@@ -102,20 +116,16 @@ class PyTorch(Framework):
         on_host = device == HOST or _core.is_emulated()
         return torch.device("cpu") if on_host else torch.device("cuda", device)
 
-    @contextlib.contextmanager
-    def allocating(self, device: int, stream: int | None) -> Iterator[Empty]:
+    def allocating(
+        self, device: int, stream: int | None
+    ) -> contextlib.AbstractContextManager[Empty]:
         if device == HOST:
-            yield _empty_on("cpu")
-        elif _core.is_emulated():
-            yield functools.partial(_empty_on_emulated, device)
-        else:
-            torch.cuda.init()
-            with torch.cuda.device(device):
-                if stream is None:
-                    yield _empty_on("cuda")
-                else:
-                    with torch.cuda.stream(_stream(stream, device)):
-                        yield _empty_on("cuda")
+            return contextlib.nullcontext(_empty_on("cpu"))
+        if _core.is_emulated():
+            return contextlib.nullcontext(functools.partial(_empty_on_emulated, device))
+        if device == torch.cuda.current_device() and stream is None:
+            return contextlib.nullcontext(_empty_on("cuda"))
+        return _switched_to(device, stream)
 
     def current_device(self) -> int | None:
         in_use = torch.cuda.is_initialized() and not _core.is_emulated()
@@ -124,6 +134,8 @@ class PyTorch(Framework):
     def streams(self, device: int) -> list[int]:
         if _core.is_emulated():
             return []
+        if _RAW_STREAM is not None and torch.cuda.is_initialized():
+            return [_RAW_STREAM(device) or LEGACY_STREAM]
         return [torch.cuda.current_stream(device).cuda_stream or LEGACY_STREAM]
 
     def share(self, arrays: Sequence[Any], device: int, stream: int) -> None:

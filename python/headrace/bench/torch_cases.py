@@ -158,8 +158,10 @@ def large_down_out() -> Iterator[Case]:
 
 
 def model_up(model: str) -> Iterator[Case]:
-    contenders = {"headrace": hr.to_device, "framework": _one_by_one, **_tensordict(up=True)}
-    yield _upload(_copies(_state_dict(model)), contenders)
+    inputs = _copies(_state_dict(model))
+    yield _upload(
+        inputs, {"headrace": hr.to_device, "framework": _one_by_one, **_tensordict(up=True)}
+    )
 
 
 def model_down(model: str) -> Iterator[Case]:

@@ -147,7 +147,10 @@ def _own_copy(result: Any, part: slice, gpu: int) -> Any:
         if group.traits.tracked:
             raise ValueError(f"{nest.path(group.members[0])} requires grad; use torch.no_grad()")
     move = Move(result, gpu, copy=True, name="result")
-    move.start()
+    future = move.start()
+    # No stream orders the next use of these, or of their copies.
+    if any(each.device == HOST or not each.framework.streams(gpu) for each in arrays.groups):
+        future.result()
     return move.value
 
 

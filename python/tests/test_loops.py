@@ -67,6 +67,20 @@ def test_map_chunks_makes_a_nest_of_results():
     assert found["x"][1] == 5
 
 
+@pytest.mark.parametrize("library", [np, torch])
+def test_map_chunks_takes_results_in_a_reused_host_buffer_behind_slow_work(library):
+    buffer, calls = library.zeros(MIB, dtype=library.uint8), []
+
+    def number(chunk):
+        calls.append(len(calls) + 1)
+        buffer[:] = calls[-1]
+        pause(seconds=0.02)
+        return buffer
+
+    found = hr.map_chunks(number, np.zeros(4 * MIB, "u1"), chunk_bytes=MIB)
+    same(found, np.repeat(np.uint8([1, 2, 3, 4]), MIB))
+
+
 def test_map_chunks_works_in_place_behind_slow_work_on_one_reused_buffer():
     x = noise((64, MIB // 8), "i4")
     expected = x + 1

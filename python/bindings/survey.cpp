@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cstring>
 #include <ranges>
 
 #include "protocols.hpp"
@@ -30,6 +31,17 @@ void ask_for_huge_pages(const array& fresh) {
   if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
 }
 
+/// A wrapper's first field mostly points to the library's own object, which is in no cache. Where
+/// it is something else, the prefetch does no harm.
+void prefetch_inside(PyObject* object) {
+  if (Py_TYPE(object)->tp_basicsize < Py_ssize_t{sizeof(PyObject) + sizeof(void*)}) return;
+  std::uintptr_t inner = 0;
+  std::memcpy(&inner, object + 1, sizeof inner);
+  for (const unsigned offset : {0U, 64U, 128U, 192U}) {
+    __builtin_prefetch(reinterpret_cast<const void*>(inner + offset));
+  }
+}
+
 }  // namespace
 
 void survey::read(const nb::list& objects, const nb::callable& reader) {
@@ -41,6 +53,9 @@ void survey::read(const nb::list& objects, const nb::callable& reader) {
   nb::tuple probes;
   std::vector<nb::object> traits;
   for (const nb::handle each : objects) {
+    if (const auto ahead = std::ssize(arrays_) + 4; ahead < PyList_GET_SIZE(objects.ptr())) {
+      prefetch_inside(PyList_GET_ITEM(objects.ptr(), ahead));
+    }
     if (!each.type().is(type)) {
       type = each.type();
       if (!readers.contains(type)) readers[type] = reader(each);

@@ -52,6 +52,14 @@ bool array::dense() const noexcept {
   return true;
 }
 
+bool array::aligned() const noexcept {
+  if (bytes() == 0) return true;
+  return address % static_cast<std::uintptr_t>(item_bytes) == 0 &&
+         std::ranges::all_of(axes, [this](const axis& each) {
+           return each.extent == 1 || each.stride % item_bytes == 0;
+         });
+}
+
 bool array::may_overlap_itself() const {
   if (dense()) return false;
   axis_list sorted = axes;
@@ -93,8 +101,8 @@ void strides_of_copy(const array& source, std::vector<std::int64_t>& strides) {
   const auto is_broadcast = [&axes](std::size_t n) { return axes[n].stride == 0; };
   std::vector<std::size_t> sorted = order;
   std::erase_if(sorted, is_broadcast);
-  std::ranges::stable_sort(sorted, {}, [&axes](std::size_t n) {
-    return std::tuple(std::abs(axes[n].stride), axes[n].extent);
+  std::ranges::sort(sorted, {}, [&axes](std::size_t n) {
+    return std::tuple(std::abs(axes[n].stride), axes[n].extent, axes.size() - n);
   });
   std::int64_t covered = 1;
   auto next = sorted.begin();

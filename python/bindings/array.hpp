@@ -35,6 +35,8 @@ struct array {
   [[nodiscard]] std::pair<std::uintptr_t, std::uintptr_t> span() const noexcept;
   /// Whether the elements fill the bytes from `address` on, in some order of the axes.
   [[nodiscard]] bool dense() const noexcept;
+  /// Whether each element lies at a multiple of its size.
+  [[nodiscard]] bool aligned() const noexcept;
   /// False for every slice, flip or permutation of a dense array.
   [[nodiscard]] bool may_overlap_itself() const;
 };

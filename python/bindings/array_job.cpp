@@ -25,13 +25,15 @@ struct part {
 /// As few axes as will do, with the slowest on the host in front.
 part simplified(const array_job& job) {
   std::vector<joint_axis> axes;
+  axes.reserve(job.dst.axes.size() + 1);
   for (std::size_t n = 0; n < job.dst.axes.size(); ++n) {
     axes.push_back({.extent = job.dst.axes[n].extent,
                     .dst_stride = job.dst.axes[n].stride,
                     .src_stride = job.src.axes[n].stride});
   }
-  if (!job.to.type)
+  if (!job.to.type) {
     axes.push_back({.extent = job.dst.item_bytes, .dst_stride = 1, .src_stride = 1});
+  }
 
   const std::ptrdiff_t fixed = job.rows.empty() ? 0 : 1;
   part whole{.dst = job.dst.address,

@@ -15,7 +15,7 @@ namespace binding {
 namespace hr = headrace;
 
 /// No call moves more, so that Ctrl-C is heard between them. Each costs a ramp of some 0.2 ms.
-inline constexpr std::int64_t slice_bytes = std::int64_t{512} << 20U;
+inline constexpr std::int64_t slice_bytes = std::int64_t{512} * 1024 * 1024;
 
 struct element {
   std::optional<hr::dtype> type{};  ///< Empty for bytes that Headrace only moves.

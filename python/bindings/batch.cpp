@@ -1,6 +1,7 @@
 #include "batch.hpp"
 
 #include <algorithm>
+#include <new>
 #include <stdexcept>
 #include <thread>
 
@@ -37,9 +38,9 @@ void for_each_slice(std::span<const hr::piece> pieces,
 batch::~batch() {
   if (transfers_.empty() && !end_) return;
   if (finalizing()) {
-    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks)
-    std::ignore = new std::tuple(std::move(transfers_), std::move(end_), std::move(owners_));
-    return;
+    std::ignore =
+        new (std::nothrow) std::tuple(std::move(transfers_), std::move(end_), std::move(owners_));
+    return;  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks)
   }
   const released_gil gil;
   transfers_.clear();
@@ -53,7 +54,6 @@ void batch::add(const array& dst, const array& src, const element& to, const ele
     throw std::invalid_argument("the shapes of a source and its destination differ");
   }
   if (dst.bytes() == 0) return;
-  if (dst.device == host) downloads_ = true;
   if (to == from && scale == 1 && rows.empty() && same_strides(dst, src) && src.dense()) {
     add_piece({.dst = reinterpret_cast<void*>(dst.address),
                .src = reinterpret_cast<const void*>(src.address),
@@ -80,27 +80,20 @@ void batch::issue(released_gil& gil, const Copy& copy, const Gather& gather) {
   }
 }
 
-/// The driver takes such an upload without waiting for the stream, and so must we.
-bool batch::is_brief_upload() const {
-  std::size_t bytes = 0;
-  for (const hr::piece& each : pieces_) bytes += each.bytes;
-  return !downloads_ && jobs_.empty() && bytes <= 64 << 10U;
-}
-
-void batch::run(bool settle) {
-  if (pieces_.empty() && jobs_.empty() && !settle) return;
+void batch::run() {
+  if (pieces_.empty() && jobs_.empty()) return;
   released_gil gil;
   const auto await_stream = [&] {
     const hr::event end(stream_, device_);
     gil.await([&end] { return end.ready(); });
   };
   // The copies would wait for earlier work too, but deaf to Ctrl-C.
-  if (settle || !is_brief_upload()) await_stream();
+  await_stream();
   try {
     issue(
         gil, [](const auto&... arguments) { hr::copy(arguments...); },
         [](const auto&... arguments) { hr::gather(arguments...); });
-    if (settle) await_stream();
+    await_stream();
   } catch (...) {
     // Python is about to free the results, and not every allocator knows of the stream.
     try {

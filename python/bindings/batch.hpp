@@ -31,9 +31,8 @@ class batch {
   /// Removes the copies that are one range of bytes.
   std::vector<hr::piece> take_pieces() { return std::exchange(pieces_, {}); }
 
-  /// Returns when it is done with the host's memory, and with `settle` with the GPU's too. If it
-  /// throws, it is done with both.
-  void run(bool settle);
+  /// Whether it returns or throws, it is then done with the memory on both sides.
+  void run();
   /// Returns early, and holds on to `owners`.
   void start(nb::object owners);
   /// False if the time ran out.
@@ -43,11 +42,9 @@ class batch {
   /// The two functions get the arguments of `hr::copy` and of `hr::gather`.
   template <class Copy, class Gather>
   void issue(released_gil& gil, const Copy& copy, const Gather& gather);
-  [[nodiscard]] bool is_brief_upload() const;
 
   hr::stream_ref stream_;
   int device_;
-  bool downloads_ = false;
   std::vector<hr::piece> pieces_;
   std::vector<array_job> jobs_;
   std::vector<hr::transfer> transfers_;

@@ -5,17 +5,14 @@
 #include <algorithm>
 #include <thread>
 
+#include "calls.hpp"
+
 namespace binding {
 
 using namespace std::chrono_literals;
 
 void released_gil::take_back() noexcept {
-  try {
-    PyEval_RestoreThread(saved_);
-  } catch (...) {
-    // During exit, Python before 3.14 ends a daemon thread here by unwinding, which would abort.
-    while (true) pause();
-  }
+  or_hang_at_exit([this] { PyEval_RestoreThread(saved_); });
 }
 
 void released_gil::hear_signals() {

@@ -20,7 +20,7 @@ using numbers = std::vector<std::int64_t>;
 using raw_piece = std::tuple<std::uintptr_t, std::uintptr_t, std::size_t>;
 using without_gil = nb::call_guard<released_gil>;
 
-void bind_errors(nb::module_& core) {
+void bind_errors(const nb::module_& core) {
   auto type = nb::steal(PyErr_NewExceptionWithDoc(
       "headrace.Error", "There is no GPU, it has failed, or it cannot be used from here.",
       PyExc_RuntimeError, nullptr));
@@ -60,8 +60,8 @@ void bind_device(nb::module_& core) {
       [](int device) {
         const hr::engine_stats counts = hr::stats(device);
         return std::tuple(counts.copies, counts.staged_bytes, counts.direct_bytes,
-                          counts.fallback_bytes, counts.kernel_bytes, counts.saved_bytes,
-                          counts.pinned_bytes, counts.threads);
+                          counts.fallback_bytes, counts.kernel_bytes, counts.pinned_bytes,
+                          counts.threads);
       },
       without_gil());
   bind_buffer<hr::device_buffer>(core, "DeviceBuffer");
@@ -140,6 +140,7 @@ void bind_arrays(nb::module_& core) {
       .def(nb::init())
       .def("read", &survey::read)
       .def("groups", &survey::groups)
+      .def("first_misaligned", &survey::first_misaligned)
       .def(
           "allocate",
           [](survey& self, const survey& sources, const indices& chosen, const nb::list& results,
@@ -158,7 +159,7 @@ void bind_arrays(nb::module_& core) {
       .def("__getitem__", &survey::at, nb::rv_policy::copy);
 }
 
-void bind_batch(nb::module_& core) {
+void bind_batch(const nb::module_& core) {
   nb::class_<element>(core, "Element")
       .def(
           "__init__",
@@ -204,7 +205,7 @@ void bind_batch(nb::module_& core) {
              }
              return pieces;
            })
-      .def("run", &batch::run, "settle"_a)
+      .def("run", &batch::run)
       .def("start", &batch::start)
       .def("wait", &batch::wait, "seconds"_a.none());
 }

@@ -11,6 +11,8 @@
 #include <headrace/memory.hpp>
 #include <headrace/stream.hpp>
 
+#include "calls.hpp"
+
 namespace binding {
 namespace {
 
@@ -94,7 +96,7 @@ void locate(nb::handle object, nb::handle way, array& found) {
   } else if (PyCapsule_CheckExact(way.ptr())) {
     read_by_exchange(object, way, found);
   } else {
-    found = nb::cast<array>(way(object));
+    found = nb::cast<array>(call(way, object));
   }
   found.check();
   // The frameworks take the emulated device's memory for the host's.
@@ -130,9 +132,10 @@ std::tuple<array, dlpack_type, nb::capsule> import_dlpack(nb::handle capsule) {
   found.writable = writable;
   found.check();
   const nb::dlpack::dtype type = held->dtype();
-  nb::capsule owner(held.release(),
-                    [](void* array) noexcept { delete static_cast<nb::ndarray<nb::ro>*>(array); });
-  return {std::move(found), {type.code, type.bits, type.lanes}, std::move(owner)};
+  const nb::capsule owner(held.release(), [](void* array) noexcept {
+    delete static_cast<nb::ndarray<nb::ro>*>(array);
+  });
+  return {found, {type.code, type.bits, type.lanes}, owner};
 }
 
 nb::object export_dlpack(const array& memory, dlpack_type type, nb::handle owner) {

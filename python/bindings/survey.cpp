@@ -6,6 +6,7 @@
 #include <cstring>
 #include <ranges>
 
+#include "calls.hpp"
 #include "protocols.hpp"
 
 namespace binding {
@@ -47,7 +48,7 @@ void prefetch_inside(PyObject* object) {
 void survey::read(const nb::list& objects, const nb::callable& reader) {
   objects_ = objects;
   arrays_.reserve(objects.size());
-  nb::dict readers;
+  const nb::dict readers;
   nb::handle type;
   nb::object way;
   nb::tuple probes;
@@ -58,14 +59,14 @@ void survey::read(const nb::list& objects, const nb::callable& reader) {
     }
     if (!each.type().is(type)) {
       type = each.type();
-      if (!readers.contains(type)) readers[type] = reader(each);
+      if (!readers.contains(type)) readers[type] = call(reader, each);
       way = readers[type][0];
       probes = nb::cast<nb::tuple>(readers[type][1]);
     }
     array found{.axes = axis_list(&arena_)};
     locate(each, way, found);
     traits.clear();
-    for (const nb::handle probe : probes) traits.push_back(probe(each));
+    for (const nb::handle probe : probes) traits.push_back(call(probe, each));
     group_for(type, found, traits).members.push_back(arrays_.size());
     arrays_.push_back(std::move(found));
   }
@@ -98,6 +99,11 @@ std::vector<indices> survey::groups() const {
   return members;
 }
 
+std::optional<std::size_t> survey::first_misaligned(const indices& chosen) const {
+  const auto found = std::ranges::find_if(chosen, [this](auto n) { return !at(n).aligned(); });
+  return found == chosen.end() ? std::nullopt : std::optional(*found);
+}
+
 std::optional<std::size_t> survey::find_tie(const survey& sources, std::size_t index,
                                             const maker& make) {
   const array& source = sources.at(index);
@@ -127,24 +133,24 @@ indices survey::allocate(const survey& sources, const indices& chosen, const mak
   indices fresh;
   std::vector<std::int64_t> strides;
   const array* previous = nullptr;
-  nb::tuple arguments;
+  nb::object shape;
+  nb::object steps;
   for (const std::size_t index : chosen) {
     const array& source = sources.at(index);
     if (previous == nullptr || previous->axes != source.axes) {
       strides_of_copy(source, strides);
-      arguments = nb::make_tuple(tuple_of(source.axes | std::views::transform(&axis::extent)),
-                                 tuple_of(strides), make.dtype);
+      shape = tuple_of(source.axes | std::views::transform(&axis::extent));
+      steps = tuple_of(strides);
       previous = &source;
     }
     nb::object made;
     if (const auto earlier = find_tie(sources, index, make)) {
       made = results[*earlier];
       if (!make.alias.is_none() && !sources.objects_[*earlier].is(sources.objects_[index])) {
-        made = make.alias(made, arguments[0], arguments[1]);
+        made = call(make.alias, made, shape, steps);
       }
     } else {
-      made = nb::steal(PyObject_Call(make.empty.ptr(), arguments.ptr(), nullptr));
-      if (!made.is_valid()) throw nb::python_error();
+      made = call(make.empty, shape, steps, make.dtype);
       locate(made, make.way, arrays_[index]);
       if (arrays_[index].device == host) ask_for_huge_pages(arrays_[index]);
       fresh.push_back(index);

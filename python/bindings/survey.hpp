@@ -37,6 +37,7 @@ class survey {
   void read(const nb::list& objects, const nb::callable& reader);
   /// Arrays of one class, device and type tag, for which those functions gave equal results.
   [[nodiscard]] std::vector<indices> groups() const;
+  [[nodiscard]] std::optional<std::size_t> first_misaligned(const indices& chosen) const;
 
   /// Makes a dense array for each chosen source, and puts it here and into `results` at the
   /// source's index. Sources of the same bytes get one memory. Returns those that are to be filled.

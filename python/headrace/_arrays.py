@@ -25,13 +25,18 @@ class Arrays:
     """`objects` are the leaves, with those of unknown libraries adopted. `path` names one."""
 
     def __init__(
-        self, leaves: list[Any], path: Callable[[int], str], stream: Stream | None = None
+        self,
+        leaves: list[Any],
+        path: Callable[[int], str],
+        stream: Stream | None = None,
+        *,
+        written: bool = False,
     ) -> None:
         self.path = path
         self.objects = leaves
         self.adopted = not all(map(_frameworks.of_type, set(map(type, leaves))))
         if self.adopted:
-            self.objects = self._adopt(leaves, stream)
+            self.objects = self._adopt(leaves, stream, written)
         self.memory = _core.Survey()
         try:
             self.memory.read(self.objects, lambda each: _framework_of(each).reader(each))
@@ -41,7 +46,9 @@ class Arrays:
             culprit = self.objects[len(self.memory)]
             why = _framework_of(culprit).why_unreadable(culprit) or str(cause).partition("\n")[0]
             raise TypeError(f"{path(len(self.memory))} cannot be moved: {why}") from None
-        self.groups = [self._group(members) for members in self.memory.groups()]
+        self.groups = [
+            self._group(part) for members in self.memory.groups() for part in self._split(members)
+        ]
 
     def pick(self, members: list[int]) -> list[Any]:
         return pick(self.objects, members)
@@ -55,32 +62,55 @@ class Arrays:
             raised = TypeError if isinstance(cause, TypeError) else ValueError
             raise raised(f"{self.path(index)} cannot be moved: {cause}") from None
 
-    def _adopt(self, leaves: list[Any], stream: Stream | None) -> list[Any]:
+    def _adopt(self, leaves: list[Any], stream: Stream | None, written: bool) -> list[Any]:
         adopted = {}
         for index, leaf in enumerate(leaves):
             if id(leaf) not in adopted and _frameworks.of_type(type(leaf)) is None:
                 try:
-                    adopted[id(leaf)] = _producers.adopt(leaf, stream)
+                    adopted[id(leaf)] = _producers.adopt(leaf, stream, written=written)
                 except (_core.Error, MemoryError):
                     raise
                 except Exception as cause:
                     raise TypeError(f"{self.path(index)} cannot be moved: {cause}") from cause
         return [adopted.get(id(leaf), leaf) for leaf in leaves]
 
+    def _split(self, members: list[int]) -> list[list[int]]:
+        """PyTorch describes all its integers of 8 bits or fewer alike."""
+        first = members[0]
+        if (
+            self.memory[first].item_bytes != 1
+            or _framework_of(self.objects[first]).name != "PyTorch"
+        ):
+            return [members]
+        parts: dict[object, list[int]] = {}
+        for index in members:
+            parts.setdefault(self.objects[index].dtype, []).append(index)
+        return list(parts.values())
+
     def _group(self, members: list[int]) -> Group:
         arrays = self.pick(members)
         framework = _framework_of(arrays[0])
         with self.naming(members[0]):
             traits = framework.traits(arrays)
-        return Group(members, arrays, framework, traits, self.memory[members[0]].device)
+        device = self.memory[members[0]].device
+        is_number = traits.element.kind != "V"
+        if (
+            device != HOST
+            and is_number
+            and (odd := self.memory.first_misaligned(members)) is not None
+        ):
+            raise TypeError(f"{self.path(odd)} cannot be moved: it is misaligned on the GPU")
+        return Group(members, arrays, framework, traits, device)
 
 
-def host_arrays(leaves: list[Any], path: Callable[[int], str], stream: Stream | None) -> Arrays:
+def host_arrays(
+    leaves: list[Any], path: Callable[[int], str], stream: Stream | None, *, written: bool = False
+) -> Arrays:
     """Plain host arrays outside any autograd graph, whose memory holds their values."""
     for index, leaf in enumerate(leaves):
         if not is_array(leaf):
             raise TypeError(f"{path(index)} is a {type(leaf).__name__}, and no array")
-    arrays = Arrays(leaves, path, stream)
+    arrays = Arrays(leaves, path, stream, written=written)
     for group in arrays.groups:
         name = path(group.members[0])
         if group.device != HOST:

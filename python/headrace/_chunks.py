@@ -36,7 +36,7 @@ def map_chunks(
         out: Host arrays to fill and return, nested as `fn`'s result is. They may be inputs too.
             By default they are made, as tensors if the first input is one.
         like: The chunks' framework. By default tensors stay tensors, and other arrays become
-            CuPy's, or else PyTorch's, or else `DeviceArray`s, by what is installed.
+            CuPy's, or without CuPy `DeviceArray`s.
         chunk_bytes: Of the inputs and `out` together, but at least one row.
         progress: Draws a bar on standard error.
     """
@@ -46,7 +46,7 @@ def map_chunks(
     sources = _inputs(inputs)
     rows = _rows_of(sources, None)
     nest = Nest(out, name="out")
-    outs = host_arrays(nest.leaves, nest.path, None)
+    outs = host_arrays(nest.leaves, nest.path, None, written=True)
     _check_outs(outs, sources, rows)
     memories = [each.memory[n] for each in (sources, outs) for n in range(len(each.memory))]
     step = max(1, chunk_bytes * rows // max(1, sum(each.bytes for each in memories)))
@@ -59,11 +59,12 @@ def map_chunks(
     chunks = one_ahead(
         ([each[part] for each in sources.objects] for part in parts), gpu, None, framework
     )
-    downloads: collections.deque[tuple[Future[Any], int]] = collections.deque()
+    downloads: collections.deque[tuple[Future[Any], Future[Any], int]] = collections.deque()
     with ProgressBar(rows, shown=progress) as bar:
         try:
             for part in parts:
-                result = _own_copy(fn(*next(chunks)), part, gpu)
+                with (framework or _frameworks.named("own")).allocating(gpu, None):  # Its GPU.
+                    result, copying = _own_copy(fn(*next(chunks)), part, gpu)
                 if out is None:
                     out = _allocate_like(result, rows, "torch" if as_tensors else "numpy")
                     nest = Nest(out, name="out")
@@ -72,20 +73,19 @@ def map_chunks(
                 move = Move(
                     result, HOST, out=places, stream=side_stream(gpu, "down"), name="result"
                 )
-                downloads.append((move.start(), part.stop))
+                downloads.append((move.start(), copying, part.stop))
                 while len(downloads) > (0 if part is parts[-1] else 1):
                     downloads[0][0].result()
-                    bar.show(downloads.popleft()[1])
+                    downloads[0][1]._wait(None)
+                    bar.show(downloads.popleft()[2])
         finally:
-            for download, _ in downloads:  # Nothing writes `out` after an error.
+            for download, _, _ in downloads:  # Nothing writes `out` after an error.
                 download.result()
     return out
 
 
 def _installed() -> GpuLike:
-    if _core.is_emulated() or importlib.util.find_spec("cupy"):
-        return "cupy"
-    return "torch" if importlib.util.find_spec("torch") else None
+    return "cupy" if _core.is_emulated() or importlib.util.find_spec("cupy") else None
 
 
 def _inputs(inputs: Any) -> Arrays:
@@ -136,7 +136,7 @@ def _same_rows(left: _core.Array, right: _core.Array) -> bool:
     return identical or (step == right.strides[0] and max(ends) - min(ends) <= abs(step))
 
 
-def _own_copy(result: Any, part: slice, gpu: int) -> Any:
+def _own_copy(result: Any, part: slice, gpu: int) -> tuple[Any, Future[Any]]:
     """`fn` may return the same buffer each time, as a CUDA graph does."""
     nest = Nest(result, name="result")
     if not nest.leaves:
@@ -151,7 +151,7 @@ def _own_copy(result: Any, part: slice, gpu: int) -> Any:
     # No stream orders the next use of these, or of their copies.
     if any(each.device == HOST or not each.framework.streams(gpu) for each in arrays.groups):
         future.result()
-    return move.value
+    return move.value, future
 
 
 def _allocate_like(result: Any, rows: int, name: str) -> Any:

@@ -1,9 +1,10 @@
 """Pinned memory, and the counts of a GPU's engine."""
 
+import dataclasses
 import math
 import operator
 from collections.abc import Iterable
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, SupportsIndex
 
 from . import _core, _elements, _frameworks
 from ._frameworks.base import c_strides
@@ -11,7 +12,8 @@ from ._places import HOST
 from ._transfers import HostLike
 
 
-class Stats(NamedTuple):
+@dataclasses.dataclass(frozen=True, slots=True)
+class Stats:
     """Since the process began. Each byte is counted in one of the first three ways."""
 
     copies: int
@@ -19,7 +21,6 @@ class Stats(NamedTuple):
     direct_bytes: int  # Went to the driver, since staging could not help.
     fallback_bytes: int  # Went to the driver, since no staging lane was ready.
     kernel_bytes: int  # Of all those, the bytes that a kernel moved.
-    saved_bytes: int  # Staged bytes that packing has kept off the link.
     pinned_bytes: int  # Staging memory held now.
     threads: int  # The most that copy at once.
 

@@ -36,13 +36,14 @@ class Future(Generic[T]):
     """A transfer that may still be under way. It keeps both sides alive, even if it is dropped."""
 
     __module__ = "headrace"
-    __slots__ = ("__weakref__", "_batches", "_loans", "_value")
+    __slots__ = ("__weakref__", "_batches", "_finished", "_loans", "_value")
 
     def __init__(self, value: T, batches: list[_core.Batch], loans: list[Loan]) -> None:
         """For Headrace's own use."""
         self._value = value
         self._batches = batches
         self._loans = loans
+        self._finished = False
 
     def done(self) -> bool:
         """Whether `result` would return, or raise, at once."""
@@ -64,8 +65,11 @@ class Future(Generic[T]):
         for batch in self._batches:
             if not batch.wait(None if timeout is None else timeout - (time.monotonic() - start)):
                 return False
-        self._batches = []
+        self._finished = True
+        if timeout is None:  # Letting go of GPU or pinned memory may wait for the whole GPU.
+            self._batches = []
         return True
 
     def __del__(self, orphans: collections.deque[_core.Batch] = _orphans) -> None:
-        orphans.extend(self._batches)
+        if not getattr(self, "_finished", True):
+            orphans.extend(self._batches)

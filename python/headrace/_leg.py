@@ -32,7 +32,6 @@ class Leg:
         self.chosen = chosen
         self.stream = chosen.handle if chosen else [*framework.streams(device), LEGACY_STREAM][0]
         self.batch = _core.Batch(self.stream, device)
-        self.settles = False  # A blocking call has to wait for the GPU's side too.
         self._earlier_streams: set[tuple[int, int]] = set()
         self._earlier_events: set[_core.Event] = set()
         self._later_streams: set[int] = set()
@@ -58,7 +57,6 @@ class Leg:
             home = self.home_for(framework) or streams[0]
             self.loans.append(Loan(framework, arrays, self.device, home))
         self._later_streams.update(streams)
-        self.settles = self.settles or not streams
         if framework is _frameworks.named("own"):
             self._written += arrays
 
@@ -80,7 +78,7 @@ class Leg:
 
     def finish(self) -> None:
         """The blocking way, once it has begun."""
-        self.batch.run(self.settles)
+        self.batch.run()
         self.end(blocking=True)
         if self.chosen:
             for loan in self.loans:

@@ -41,14 +41,12 @@ class Move:
         self._temporaries: list[Any] = []
 
         if nest.outs is not None:
-            outs = Arrays(nest.outs, lambda index: nest.path(index, "out"), stream)
+            outs = Arrays(nest.outs, lambda index: nest.path(index, "out"), stream, written=True)
             self.results, self._targets = outs.objects, outs.memory
             for step in _steps.to_outs(sources, outs, device, cast, like):
                 self._enlist(step, step.members, fresh=False)
             for group in outs.groups:
                 group.framework.note_writes(group.arrays)
-            for leg in self.legs.values():
-                leg.settles = leg.settles or outs.adopted  # Nobody knows their owners' streams.
             self.value = out
             return
 
@@ -69,10 +67,10 @@ class Move:
                     step.framework,
                     step.element,
                 )
-                # What a lazy tensor holds depends on more than its memory.
-                self._allocate(
-                    step, -1 if source.traits.lazy else kinds.setdefault(kind, len(kinds))
-                )
+                # What a lazy tensor holds depends on more than its memory, and autograd would not
+                # know that two results are views of each other.
+                apart = source.traits.lazy or source.traits.tracked
+                self._allocate(step, -1 if apart else kinds.setdefault(kind, len(kinds)))
         self.value = nest.rebuild(self._tracked_results())
 
     def run(self) -> Any:
@@ -188,7 +186,6 @@ class Move:
             as_it_is = source.traits.element == step.element and not source.traits.lazy
             if as_it_is and step.device != HOST and src.dense and src.same_strides(dst):
                 self._leg_of(step).batch.add(dst, src, to, to)
-                self._leg_of(step).settles = True  # The source may be dropped at once.
                 return
             if is_tensor:
                 array = caster.cast(array, source.traits.element)
@@ -222,4 +219,10 @@ class Move:
 
 
 def _sender(device: int, element: _elements.Element) -> Any:
-    return lambda tensor: Move(tensor, device, dtype=element.name).run()
+    def send(tensor: Any) -> Any:
+        if tensor.is_sparse:  # As the gradient of an embedding may be.
+            torch: Any = _frameworks.named("torch")
+            return tensor.to(torch.device(device), torch.dtype(element))
+        return Move(tensor, device, dtype=element.name).run()
+
+    return send

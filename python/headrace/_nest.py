@@ -31,6 +31,7 @@ class _Contents(NamedTuple):
     kind: str
     keys: Sequence[Any]
     values: list[Any]
+    stays: int | None = None  # The position of an array that must not move.
 
     def step(self, position: int) -> str:
         key = self.keys[position]
@@ -41,7 +42,10 @@ def _contents(value: Any) -> _Contents | None:
     if isinstance(value, (dict, UserDict)):
         return _Contents("dict", list(value.keys()), list(value.values()))
     if isinstance(value, (list, tuple)):
-        return _Contents("list or tuple", range(len(value)), list(value))
+        # PyTorch needs the `batch_sizes` of such a sequence on the host.
+        packed = getattr(sys.modules.get("torch.nn.utils.rnn"), "PackedSequence", ())
+        stays = 1 if isinstance(value, packed) else None
+        return _Contents("list or tuple", range(len(value)), list(value), stays)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
         return _Contents("dataclass", names, [getattr(value, name) for name in names])
@@ -61,6 +65,8 @@ def _refill(container: Any, keys: Sequence[Any], values: list[Any]) -> Any:
             vars(made).update(vars(container))
         return made
     made = copy.copy(container)
+    if getattr(container, "__dict__", None) is container:  # Its items are its attributes.
+        made.__dict__ = made
     store = cls.__setitem__ if isinstance(made, (dict, UserDict, list)) else object.__setattr__
     for key, value in zip(keys, values, strict=True):
         store(made, key, value)
@@ -169,13 +175,15 @@ class Nest:
         classes = set(map(type, contents.values))
         if classes <= _ATOMS:
             return {}
-        if self.outs is None and all(map(_frameworks.of_type, classes)):
+        if self.outs is None and contents.stays is None and all(map(_frameworks.of_type, classes)):
             first = len(self.leaves)
             self.leaves += contents.values
             return range(first, len(self.leaves))
         outs = self._places_in(out, contents)
         links = {}
         for position, value in enumerate(contents.values):
+            if position == contents.stays:
+                continue
             self._trail.append((contents, position))
             link = self._visit(value, outs.get(contents.keys[position]))
             self._trail.pop()

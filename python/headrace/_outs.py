@@ -1,5 +1,7 @@
 """The checks of `out`."""
 
+from collections.abc import Iterator
+
 from . import _core
 from ._arrays import Arrays
 
@@ -41,7 +43,7 @@ def check_writable(outs: Arrays) -> None:
 
 
 def check(outs: Arrays, sources: Arrays) -> set[int]:
-    """Returns the leaves that repeat an earlier one, source and destination alike."""
+    """Returns the leaves with nothing to do: those that are their own source, or repeat another."""
     check_writable(outs)
     memories = [outs.memory[index] for index in range(len(outs.memory))]
     for index, memory in enumerate(memories):
@@ -50,26 +52,47 @@ def check(outs: Arrays, sources: Arrays) -> set[int]:
                 f"{outs.path(index)} has shape {memory.shape}, "
                 f"but {sources.path(index)} has {sources.memory[index].shape}"
             )
-    repeats = set()
+    needless = set()
+    for one, other in _overlapping(memories):
+        if not (_tied(outs, one, outs, other) and _tied(sources, one, sources, other)):
+            raise ValueError(f"{outs.path(one)} and {outs.path(other)} overlap")
+        needless.add(other)
+
+    sides = {group.device for group in outs.groups}
+    near = {n: each for each in sources.groups if each.device in sides for n in each.members}
+    if not near:
+        return needless
+    idle = {n for n, each in near.items() if not each.traits.lazy and _tied(outs, n, sources, n)}
+    written = [n for n in range(len(memories)) if n not in needless and n not in idle]
+    read = list(near)
+    both = [*(memories[n] for n in written), *(sources.memory[n] for n in read)]
+    for pair in _overlapping(both, len(written)):
+        out, source = outs.path(written[min(pair)]), sources.path(read[max(pair) - len(written)])
+        raise ValueError(f"{out} overlaps {source}, which would be overwritten before it is read")
+    return needless | idle
+
+
+def _overlapping(
+    memories: list[_core.Array], border: int | None = None
+) -> Iterator[tuple[int, int]]:
+    """Each with the first that it overlaps; given a `border`, among those on its other side."""
     reaching: list[tuple[int, int]] = []  # The ends of those before, while they reach this far.
     for (low, high), index in sorted((each.span, index) for index, each in enumerate(memories)):
         reaching = [(end, other) for end, other in reaching if end > low]
         for _, other in reaching:
-            if not overlap(memories[other], memories[index]):
-                continue
-            if not (_tied(outs, other, index) and _tied(sources, other, index)):
-                raise ValueError(f"{outs.path(other)} and {outs.path(index)} overlap")
-            repeats.add(index)
-        if index not in repeats:
+            across = border is None or (other < border) != (index < border)
+            if across and overlap(memories[other], memories[index]):
+                yield other, index
+                break
+        else:
             reaching.append((high, index))
-    return repeats
 
 
-def _tied(arrays: Arrays, one: int, other: int) -> bool:
-    left, right = arrays.memory[one], arrays.memory[other]
+def _tied(arrays: Arrays, one: int, others: Arrays, other: int) -> bool:
+    left, right = arrays.memory[one], others.memory[other]
     return (
         left.address == right.address
         and left.same_shape(right)
         and left.same_strides(right)
-        and arrays.objects[one].dtype == arrays.objects[other].dtype
+        and arrays.objects[one].dtype == others.objects[other].dtype
     )

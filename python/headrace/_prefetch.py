@@ -9,17 +9,34 @@ from ._places import side_stream
 from ._transfers import GpuLike
 
 
+class Prefetched:
+    """What `prefetch` returns. Each loop over it is a loop over the iterable."""
+
+    def __init__(self, iterable: Any, gpu: int, dtype: Any, like: Framework | None) -> None:
+        self._iterable, self._arguments = iterable, (gpu, dtype, like)
+
+    def __iter__(self) -> Iterator[Any]:
+        return one_ahead(iter(self._iterable), *self._arguments)
+
+    def __len__(self) -> int:
+        return len(self._iterable)
+
+    def __bool__(self) -> bool:
+        return bool(self._iterable)
+
+
 def prefetch(
     iterable: Iterable[Any], device: Any = None, *, dtype: Any = None, like: GpuLike = None
-) -> Generator[Any, None, None]:
-    """Yields each batch on the GPU, and uploads the next one while the program works on it.
+) -> Prefetched:
+    """Gives each batch on the GPU, and uploads the next one while the program works on it.
 
-    It starts no Python thread, and asks for a batch only when the one before has arrived, so the
-    iterable may refill one buffer. The arguments are as for `to_device`.
+    The result has the iterable's length, and serves as many loops as that does. It starts no
+    Python thread, and asks for a batch only when the one before has arrived, so the iterable may
+    refill its host arrays. The arguments are as for `to_device`.
     """
     _elements.cast_rule(dtype, lone=False)  # So that a bad one is refused now.
     framework = _frameworks.for_results(like, on_host=False)
-    return one_ahead(iter(iterable), _frameworks.resolve_gpu(device), dtype, framework)
+    return Prefetched(iterable, _frameworks.resolve_gpu(device), dtype, framework)
 
 
 def one_ahead(
@@ -38,7 +55,9 @@ def one_ahead(
             if isinstance(end, StopIteration):
                 return
             raise
-        if arrived:
-            yield arrived.pop().result()
-        upload._wait(None)
+        try:
+            if arrived:
+                yield arrived.pop().result()
+        finally:  # After a `break` too, since the iterable's next loop may refill the source.
+            upload._wait(None)
         arrived.append(upload)

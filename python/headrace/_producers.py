@@ -12,16 +12,19 @@ from ._places import HOST, Stream
 _DLPACK_ON_GPU = (2, 13)  # CUDA, and CUDA managed
 
 
-def adopt(producer: Any, stream: Stream | None) -> Any:
-    """The result may be used on `stream`, or else where `DeviceArray`s are."""
+def adopt(producer: Any, stream: Stream | None, *, written: bool) -> Any:
+    """The result may be used on `stream`, or else where `DeviceArray`s are.
+
+    If it is to be `written`, the producer may not hand out a copy.
+    """
     import numpy as np
 
     is_jax = isinstance(producer, getattr(sys.modules.get("jax"), "Array", ()))
-    if is_jax and len(producer.devices()) > 1:
+    if is_jax and not written and len(producer.devices()) > 1:
         return np.asarray(producer)  # Only JAX can put the shards together.
     if hasattr(producer, "__dlpack__"):
         try:
-            return _from_dlpack(producer, stream, writable=not is_jax)
+            return _from_dlpack(producer, stream, written=written, writable=not is_jax)
         except BufferError:
             if not any(hasattr(producer, f"__{kind}array_interface__") for kind in ("", "cuda_")):
                 raise
@@ -30,13 +33,15 @@ def adopt(producer: Any, stream: Stream | None) -> Any:
     return np.asarray(producer)
 
 
-def _from_dlpack(producer: Any, stream: Stream | None, *, writable: bool) -> Any:
+def _from_dlpack(producer: Any, stream: Stream | None, *, written: bool, writable: bool) -> Any:
     device_type, device = producer.__dlpack_device__()
     request = {}
     if device_type in _DLPACK_ON_GPU:
         request["stream"] = stream.handle if stream else _frameworks.named("own").streams(device)[0]
     try:
-        capsule = producer.__dlpack__(**request, max_version=(1, 1))
+        capsule = producer.__dlpack__(
+            **request, max_version=(1, 1), copy=False if written else None
+        )
     except TypeError:
         capsule = producer.__dlpack__(**request)
     memory, dlpack, owner = _core.import_dlpack(capsule)

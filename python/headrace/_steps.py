@@ -82,13 +82,13 @@ def to_outs(
             why = f"out= {_WOULD_CUT}"
             with sources.naming(source.members[0]):
                 raise ValueError(why if source.traits.tracked else _ONLY_ITSELF)
-    repeats = _outs.check(outs, sources)
+    needless = _outs.check(outs, sources)
     place = {index: n for n, out in enumerate(outs.groups) for index in out.members}
     steps = []
     for source in sources.groups:
         parts: dict[int, list[int]] = {}
         for index in source.members:
-            if index not in repeats:
+            if index not in needless:
                 parts.setdefault(place[index], []).append(index)
         for n, members in parts.items():
             out = outs.groups[n]

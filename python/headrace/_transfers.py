@@ -31,8 +31,8 @@ def to_device(
 ) -> Any:
     """Uploads an array, or all the arrays in a nest of containers, as one batch.
 
-    The call is done with the host's memory when it returns, and the results are ready for work on
-    the framework's current stream.
+    Like `.cuda()`, it follows the work on the framework's current stream, and the data is there
+    when it returns.
 
     Args:
         x: An array, or dicts, lists, tuples and dataclasses of them. Other leaves pass through.

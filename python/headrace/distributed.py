@@ -4,7 +4,6 @@ import bisect
 import contextlib
 import hashlib
 import itertools
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,8 +25,7 @@ def replicate(tree: Any, group: Any = None, *, device: Any = None, like: GpuLike
     All of them must call it, with equal trees. If the trees' layouts differ, or a rank cannot
     prepare its own, it raises on every rank.
 
-    `device` defaults to the GPU that the group is bound to, or else to PyTorch's current one, or
-    before PyTorch has used CUDA to the one for LOCAL_RANK.
+    `device` defaults to the GPU that the group is bound to, or else to the current one.
     """
     import torch
     import torch.distributed as dist
@@ -36,7 +34,8 @@ def replicate(tree: Any, group: Any = None, *, device: Any = None, like: GpuLike
     if rank < 0:
         raise ValueError("this process is not a member of the group")
     tensors = _frameworks.named("torch")
-    gpu = _gpu_of(group or dist.group.WORLD, device)
+    bound = getattr(group or dist.group.WORLD, "bound_device_id", None)
+    gpu = _frameworks.resolve_gpu(bound if parse_gpu(device) is None else device)
     with contextlib.nullcontext() if _core.is_emulated() else torch.cuda.device(gpu):
         try:
             move = Move(tree, gpu, like=_frameworks.for_results(like, on_host=False), name="tree")
@@ -66,18 +65,6 @@ def replicate(tree: Any, group: Any = None, *, device: Any = None, like: GpuLike
         return move.finish()
 
 
-def _gpu_of(group: Any, device: Any) -> int:
-    import torch
-
-    for each in (device, getattr(group, "bound_device_id", None)):
-        if (gpu := parse_gpu(each)) is not None:
-            return gpu
-    local_rank = os.environ.get("LOCAL_RANK", "")
-    if torch.cuda.is_initialized() or not local_rank.isdecimal():
-        return _frameworks.current_device()
-    return int(local_rank) % (2 if _core.is_emulated() else max(torch.cuda.device_count(), 1))
-
-
 class _Pieces:
     """Copies laid end to end."""
 
@@ -99,7 +86,7 @@ class _Pieces:
 def _copy(pieces: list[_Piece], stream: int, gpu: int) -> None:
     batch = _core.Batch(stream, gpu)
     batch.add_pieces(pieces)
-    batch.run(settle=True)
+    batch.run()
 
 
 def _round_up(value: int, unit: int) -> int:
@@ -109,8 +96,11 @@ def _round_up(value: int, unit: int) -> int:
 def _fingerprint(move: Move, pieces: _Pieces) -> str:
     """Of all that decides which byte goes where."""
     sources = move.sources
+    memories = [sources.memory[n] for n in range(len(sources.memory))]
+    firsts: dict[tuple[int, int], int] = {}
     layouts = [
-        (sources.memory[n].shape, sources.memory[n].strides) for n in range(len(sources.memory))
+        (each.shape, each.strides, each.bytes and firsts.setdefault(each.span, n))
+        for n, each in enumerate(memories)
     ]
     groups = [(each.members, each.traits.element.name, each.device < 0) for each in sources.groups]
     text = repr((move.nest.outline(), layouts, groups, pieces.starts))

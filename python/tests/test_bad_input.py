@@ -66,6 +66,42 @@ def test_outs_may_interleave_or_be_tied_as_their_sources_are():
     same(out, np.stack([a, b], 1))
 
 
+@pytest.mark.parametrize("move", [hr.to_host, hr.to_device])
+def test_an_out_may_be_its_own_source_and_no_other(move):
+    sent = [noise(4), noise(4)]
+    a, b = move([each.copy() for each in sent])
+    with refused(ValueError, "overlaps x["):
+        move([a, b], out=[b, a])
+    assert move([a, b], out=[a, b]) == [a, b]
+    same(np.stack(hr.to_host([a, b])), np.stack(sent))
+
+
+def test_a_download_may_not_land_on_a_host_source():
+    memory = np.zeros(8, "u1")
+    with refused(ValueError, "out[0] overlaps x[1]"):
+        hr.to_host([hr.to_device(noise(4)), memory[2:6]], out=[memory[:4], noise(4)])
+    assert not memory.any()
+
+
+def test_a_misaligned_gpu_array_is_named_before_anything_is_written():
+    base, out = noise(32), [np.zeros(3), np.zeros(3, "f4")]
+    odd = Interface(hr.to_device(base), base, base[1:25].view("f4")[::2])
+    with refused(TypeError, "x[1] cannot be moved: it is misaligned"):
+        hr.to_host([np.ones(3), odd], out=out)
+    assert not out[0].any()
+
+
+def test_a_producer_that_can_only_copy_is_no_out():
+    def export(copy=None, **options):
+        if copy is False:
+            raise BufferError("it takes a copy")
+        return np.zeros(3).__dlpack__(**options)
+
+    producer = types.SimpleNamespace(__dlpack__=export, __dlpack_device__=lambda: (1, 0))
+    with refused(TypeError, "out cannot be moved: it takes a copy"):
+        hr.to_host(hr.to_device(producer), out=producer)
+
+
 def test_a_read_only_gpu_array_is_no_out():
     array = noise(4)
     on_gpu = hr.to_device(array)

@@ -53,6 +53,11 @@ def run_rank(backend):
     dist.init_process_group(backend)
     rank, ranks = dist.get_rank(), dist.get_world_size()
     gpu = rank % (2 if EMULATED else torch.cuda.device_count())
+    pair = dist.new_group([1, 2]) if ranks > 2 else None
+    if EMULATED:
+        dist.group.WORLD.bound_device_id = torch.device("cuda", gpu)
+    else:
+        torch.cuda.set_device(gpu)
     tree = make_tree()
     size = tree["w"].nbytes + tree["numpy"].nbytes + 70_257
 
@@ -82,11 +87,13 @@ def run_rank(backend):
         for odd in ({"b": flat}, {"a": flat[1:]}, {"a": flat.view("i1")}):
             with pytest.raises(ValueError, match="ranks 0 and 1 differ"):
                 hr.distributed.replicate(odd if rank == 1 else {"a": flat})
+        with pytest.raises(ValueError, match="ranks 0 and 1 differ"):
+            hr.distributed.replicate([flat, mine, mine if rank == 1 else flat])
         with pytest.raises((TypeError, ValueError), match="its dtype is object"):
             hr.distributed.replicate(np.array([None]) if rank == 1 else flat)
-        pair = dist.new_group([1, 2])
         if rank != 0:
             check(hr.distributed.replicate(tree, pair), tree)
+    dist.group.WORLD.bound_device_id = None
     dist.barrier()
     dist.destroy_process_group()
     print("rank passed")

@@ -8,6 +8,7 @@ import torch
 from support import EMULATED, MIB, noise, pause, same
 
 import headrace as hr
+from headrace import _future
 
 
 def test_prefetch_runs_one_ahead_and_lets_the_iterable_refill_a_buffer():
@@ -31,11 +32,26 @@ def test_prefetch_runs_one_ahead_and_lets_the_iterable_refill_a_buffer():
 
 @pytest.mark.parametrize("bad", [lambda: 1 / 0, lambda: np.array([None])])
 def test_prefetch_delivers_every_batch_before_an_error(bad):
-    batches = hr.prefetch(np.full(3, n) if n < 2 else bad() for n in range(4))
+    batches = iter(hr.prefetch(np.full(3, n) if n < 2 else bad() for n in range(4)))
     assert [hr.to_host(next(batches))[0] for _ in range(2)] == [0, 1]
     with pytest.raises((ZeroDivisionError, TypeError)):
         next(batches)
     assert list(batches) == list(hr.prefetch([])) == []
+
+
+def test_prefetch_serves_many_epochs_and_has_a_length():
+    batches = hr.prefetch([np.full(3, n) for n in range(3)])
+    assert len(batches) == 3
+    assert [[hr.to_host(each)[0] for each in batches] for _ in range(2)] == [[0, 1, 2]] * 2
+    assert hr.prefetch(iter([]))
+
+
+def test_loops_leave_no_copy_behind():
+    for _ in hr.prefetch([noise(MIB)] * 3):
+        break
+    assert not _future._orphans
+    hr.map_chunks(lambda x: x, noise(4 * MIB), chunk_bytes=MIB)
+    assert not _future._orphans
 
 
 def test_prefetch_takes_a_data_loader_with_forked_workers():

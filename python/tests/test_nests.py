@@ -168,3 +168,15 @@ def test_cycles_and_absurd_depths_are_refused():
         deep = (deep,)
     with pytest.raises(ValueError, match="nested more than 100 deep"):
         hr.to_host(deep)
+
+
+def test_a_dict_whose_items_are_its_attributes_stays_one():
+    class Attributes(dict):
+        def __init__(self, **items):
+            super().__init__(items)
+            self.__dict__ = self
+
+    sent = Attributes(x=noise(3))
+    found = hr.to_device(sent)
+    assert found.x is found["x"] and isinstance(found.x, hr.DeviceArray)
+    assert isinstance(sent.x, np.ndarray)

@@ -117,7 +117,7 @@ def test_ctrl_c_ends_a_long_copy():
     [
         """
         pinned = hr.pinned_empty(MIB)
-        batches = hr.prefetch([array] * 5)
+        batches = iter(hr.prefetch([array] * 5))
         next(batches)
         pause(seconds=0.5)
         kept = hr.to_host_async(on_gpu)
@@ -131,8 +131,17 @@ def test_ctrl_c_ends_a_long_copy():
             threading.Thread(target=copy_forever, daemon=True).start()
         time.sleep(0.2)
         """,
+        """
+        many = hr.to_device([np.ones(4) for _ in range(3000)])
+        def allocate_forever():
+            while True:
+                hr.to_host(many)
+        for _ in range(6):
+            threading.Thread(target=allocate_forever, daemon=True).start()
+        time.sleep(0.2)
+        """,
     ],
-    ids=["pending", "daemons"],
+    ids=["pending", "daemons", "daemons-in-callbacks"],
 )
 def test_exit_in_mid_transfer_is_clean(code):
     succeeds(after_prelude(code) + "\nsys.exit(7)", status=7)

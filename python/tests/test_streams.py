@@ -37,13 +37,14 @@ def test_a_download_waits_for_the_chosen_stream_and_the_current_one(side, size, 
 
 
 @pytest.mark.parametrize("size", [100, 5 * MIB])
-def test_an_upload_is_done_with_its_source_and_ordered_on_the_current_stream(side, size):
+def test_an_upload_is_complete_on_return(side, size):
     source = noise(size)
     expected = source.copy()
     pause(side)
     on_gpu = hr.to_device(source, stream=side)
     source[:] = 0
-    same(hr.to_host(Interface.unordered(on_gpu)), expected)
+    bystander = _core.Stream(0)
+    same(hr.to_host(Interface.unordered(on_gpu), stream=bystander.handle), expected)
 
 
 def test_a_future_returns_early_and_can_time_out(side):
@@ -67,6 +68,16 @@ def test_a_future_holds_its_source_only_until_it_is_done(side):
     assert alive() is not None
     same(peek(future.result()), expected)
     assert alive() is None
+
+
+def test_asking_a_future_frees_nothing_that_would_wait_for_other_work(side):
+    future = hr.to_host_async(hr.to_device(noise(MIB)))
+    pause(side, LONG)
+    busy = _core.Batch(side, 0)
+    busy.start([])
+    future.result(timeout=60)
+    assert future.done()
+    assert not busy.wait(0)
 
 
 def test_a_dropped_future_finishes_and_then_lets_go(side):

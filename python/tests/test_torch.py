@@ -138,6 +138,35 @@ def test_gradients_flow_through_a_nest_twice_and_each_on_its_own():
         assert not hr.to_device(a).requires_grad
 
 
+def test_views_that_need_gradients_come_apart_as_with_to():
+    weight = torch.ones(2, 2, requires_grad=True)
+    hidden = weight * 1
+    one, other, again = hr.to_device([hidden, hidden.T, hidden])
+    assert one is again
+    one.mul_(3)
+    other.sum().backward()
+    assert (other.sum().item(), weight.grad.tolist()) == (4, [[1, 1], [1, 1]])
+
+
+def test_a_sparse_gradient_flows_back():
+    weight, ids = torch.ones(3, 1, requires_grad=True), torch.tensor([1], device=GPU)
+    torch.nn.functional.embedding(ids, hr.to_device(weight), sparse=True).sum().backward()
+    gradient = weight.grad.coalesce()
+    assert (gradient.indices().tolist(), gradient.values().tolist()) == ([[1]], [[1]])
+
+
+def test_a_packed_sequence_keeps_its_batch_sizes_on_the_host():
+    sent = torch.nn.utils.rnn.pack_sequence([torch.ones(2), torch.ones(3)], enforce_sorted=False)
+    found = hr.to_device(sent)
+    assert found.batch_sizes is sent.batch_sizes
+    assert found.data is not sent.data and torch.equal(found.data.cpu(), sent.data)
+
+
+def test_integers_below_a_byte_keep_their_types():
+    sent = [torch.ones(4, dtype=torch.uint8).view(each) for each in (torch.uint4, torch.uint8)]
+    assert [each.dtype for each in hr.to_device(sent)] == [torch.uint4, torch.uint8]
+
+
 def test_tangents_flow_too():
     forward = torch.autograd.forward_ad
     tangent = torch.randn(4)

@@ -10,8 +10,10 @@ all:
 bench: all
 	build/bin/headrace bench $(ARGS)
 
-python: all
-	@scripts/setup --test
+# The download runs beside the build. Unlike a background job, a pipeline hears Ctrl-C.
+python:
+	@scripts/setup
+	@bash -o pipefail -c 'scripts/setup --test >&2 | $(MAKE) --no-print-directory all'
 	cmake --preset release -DHEADRACE_BUILD_PYTHON=ON -DPython_EXECUTABLE="$$(cat .deps/python)"
 	cmake --build --preset release --target headrace_python
 

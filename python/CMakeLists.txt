@@ -48,4 +48,5 @@ if(HEADRACE_BUILD_TESTS)
       COMMAND ${Python_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/tests
       ENVIRONMENT HEADRACE_DEVICE=${device} PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR})
   endforeach()
+  set_tests_properties(python.emulated PROPERTIES COST 100) # The longest test starts first.
 endif()

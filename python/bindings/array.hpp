@@ -25,7 +25,6 @@ struct array {
   axis_list axes{};
   int device = host;
   bool writable = true;
-  std::uint32_t type_tag = 0;  ///< Differs between types, if DLPack has described it.
 
   /// Throws unless the functions below are free of overflow.
   void check() const;

@@ -2,7 +2,6 @@
 
 #include <nanobind/ndarray.h>
 
-#include <bit>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -64,7 +63,6 @@ void read_tensor(const nb::dlpack::dltensor& tensor, array& found) {
   found.address = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
   found.item_bytes = bits / 8;
   found.device = device_from(tensor.device);
-  found.type_tag = std::bit_cast<std::uint32_t>(tensor.dtype);
   read_axes<std::int64_t>({tensor.shape, static_cast<std::size_t>(tensor.ndim)}, tensor.strides,
                           found.item_bytes, found);
 }

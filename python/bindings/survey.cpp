@@ -67,15 +67,15 @@ void survey::read(const nb::list& objects, const nb::callable& reader) {
     locate(each, way, found);
     traits.clear();
     for (const nb::handle probe : probes) traits.push_back(call(probe, each));
-    group_for(type, found, traits).members.push_back(arrays_.size());
+    group_for(type, found.device, traits).members.push_back(arrays_.size());
     arrays_.push_back(std::move(found));
   }
 }
 
-survey::group& survey::group_for(nb::handle type, const array& memory,
+survey::group& survey::group_for(nb::handle type, int device,
                                  const std::vector<nb::object>& traits) {
   const auto fits = [&](const group& each) {
-    return each.type.is(type) && each.device == memory.device && each.type_tag == memory.type_tag &&
+    return each.type.is(type) && each.device == device &&
            std::ranges::equal(each.traits, traits, [](nb::handle one, nb::handle other) {
              return one.is(other) || one.equal(other);
            });
@@ -83,11 +83,8 @@ survey::group& survey::group_for(nb::handle type, const array& memory,
   if (groups_.empty() || !fits(groups_[latest_group_])) {
     latest_group_ = static_cast<std::size_t>(std::ranges::find_if(groups_, fits) - groups_.begin());
     if (latest_group_ == groups_.size()) {
-      groups_.push_back({.type = nb::borrow(type),
-                         .device = memory.device,
-                         .type_tag = memory.type_tag,
-                         .traits = traits,
-                         .members = {}});
+      groups_.push_back(
+          {.type = nb::borrow(type), .device = device, .traits = traits, .members = {}});
     }
   }
   return groups_[latest_group_];

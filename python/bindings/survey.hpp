@@ -35,7 +35,7 @@ class survey {
   /// `reader(object)` is called once a type. It returns the `way` for `locate`, and a tuple of
   /// functions whose results tell groups apart. After an error, `size` is the culprit's index.
   void read(const nb::list& objects, const nb::callable& reader);
-  /// Arrays of one class, device and type tag, for which those functions gave equal results.
+  /// Arrays of one type, on one device, for which those functions gave equal results.
   [[nodiscard]] std::vector<indices> groups() const;
   [[nodiscard]] std::optional<std::size_t> first_misaligned(const indices& chosen) const;
 
@@ -51,7 +51,6 @@ class survey {
   struct group {
     nb::object type;
     int device = host;
-    std::uint32_t type_tag = 0;
     std::vector<nb::object> traits;
     indices members;
   };
@@ -60,7 +59,7 @@ class survey {
     int kind;
   };
 
-  group& group_for(nb::handle type, const array& memory, const std::vector<nb::object>& traits);
+  group& group_for(nb::handle type, int device, const std::vector<nb::object>& traits);
   std::optional<std::size_t> find_tie(const survey& sources, std::size_t index, const maker& make);
 
   std::pmr::monotonic_buffer_resource arena_;  // Spares two heap blocks an array.

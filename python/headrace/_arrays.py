@@ -46,9 +46,7 @@ class Arrays:
             culprit = self.objects[len(self.memory)]
             why = _framework_of(culprit).why_unreadable(culprit) or str(cause).partition("\n")[0]
             raise TypeError(f"{path(len(self.memory))} cannot be moved: {why}") from None
-        self.groups = [
-            self._group(part) for members in self.memory.groups() for part in self._split(members)
-        ]
+        self.groups = [self._group(members) for members in self.memory.groups()]
 
     def pick(self, members: list[int]) -> list[Any]:
         return pick(self.objects, members)
@@ -73,19 +71,6 @@ class Arrays:
                 except Exception as cause:
                     raise TypeError(f"{self.path(index)} cannot be moved: {cause}") from cause
         return [adopted.get(id(leaf), leaf) for leaf in leaves]
-
-    def _split(self, members: list[int]) -> list[list[int]]:
-        """PyTorch describes all its integers of 8 bits or fewer alike."""
-        first = members[0]
-        if (
-            self.memory[first].item_bytes != 1
-            or _framework_of(self.objects[first]).name != "PyTorch"
-        ):
-            return [members]
-        parts: dict[object, list[int]] = {}
-        for index in members:
-            parts.setdefault(self.objects[index].dtype, []).append(index)
-        return list(parts.values())
 
     def _group(self, members: list[int]) -> Group:
         arrays = self.pick(members)

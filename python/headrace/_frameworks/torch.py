@@ -76,9 +76,7 @@ class PyTorch(Framework):
     def reader(self, sample: Any) -> tuple[Any, Probes]:
         if type(sample) not in _PLAIN:
             return _locate_nothing, (_DTYPE,)
-        probes: Probes = (torch.Tensor.is_neg,)
-        if self.way is not _EXCHANGE_API:
-            probes += (_DTYPE,)
+        probes: Probes = (_DTYPE, torch.Tensor.is_neg)
         if torch.is_grad_enabled():
             probes += (_REQUIRES_GRAD,)
         return self.way, probes

@@ -10,8 +10,8 @@ write_basic_package_version_file(${PROJECT_BINARY_DIR}/headrace-config-version.c
 install(FILES ${PROJECT_SOURCE_DIR}/cmake/headrace-config.cmake
   ${PROJECT_BINARY_DIR}/headrace-config-version.cmake DESTINATION ${_package})
 
-if(HEADRACE_BUILD_TOOLS)
-  file(RELATIVE_PATH _to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(headrace_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${_to_lib}")
+if(TARGET headrace_cli)
+  get_property(_modules GLOBAL PROPERTY headrace_modules)
   install(TARGETS headrace_cli)
+  install(TARGETS ${_modules} DESTINATION ${CMAKE_INSTALL_LIBDIR}/headrace)
 endif()

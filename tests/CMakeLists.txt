@@ -112,6 +112,5 @@ if(cuda IN_LIST devices)
     ENVIRONMENT HEADRACE_DEVICE=cuda HEADRACE_EXAMPLES=$<TARGET_FILE_DIR:03_pipeline>)
 endif()
 if(HEADRACE_BUILD_TOOLS)
-  headrace_test(command COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/command_test.py
-    ENVIRONMENT HEADRACE_COMMAND=$<TARGET_FILE:headrace_cli>)
+  add_subdirectory(tools)
 endif()

@@ -1,8 +1,59 @@
 include(${PROJECT_SOURCE_DIR}/cmake/ToolLibraries.cmake)
 find_package(Threads REQUIRED)
 
+# GCC 12 sees an overlap in every sum of a literal and a string.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>)
+
+foreach(part page.html page.js timeline.js)
+  file(READ profile/page/${part} ${part})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS profile/page/${part})
+endforeach()
+configure_file(profile/page/page_parts.hpp.in page_parts.hpp @ONLY)
+
+# What needs no GPU, and so is also tested under the sanitizers.
+add_library(tool_logic OBJECT
+  common/child.cpp
+  common/files.cpp
+  common/text.cpp
+  doctor/host.cpp
+  doctor/nvml.cpp
+  doctor/output_text.cpp
+  doctor/rules.cpp
+  doctor/topology.cpp
+  profile/analysis/activity.cpp
+  profile/analysis/analysis.cpp
+  profile/analysis/call_rules.cpp
+  profile/analysis/causes.cpp
+  profile/analysis/copy_rules.cpp
+  profile/analysis/overlap_rule.cpp
+  profile/sites.cpp
+  profile/spool_reader.cpp
+  doctor/output_json.cpp
+  profile/page/page.cpp
+  profile/summary.cpp
+  profile/trace.cpp
+  profile/trace_reader.cpp
+  profile/trace_writer.cpp)
+file(RELATIVE_PATH _to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+target_compile_definitions(tool_logic PRIVATE HEADRACE_BIN_TO_LIB="${_to_lib}")
+target_include_directories(tool_logic PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(tool_logic PUBLIC tool_libraries Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_options(tool_logic PRIVATE $<$<CONFIG:Release>:-O1>) # More only lengthens the build.
+set_target_properties(tool_logic PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
+if(HEADRACE_SANITIZE)
+  return()
+endif()
+
+add_library(tool_cuda STATIC common/gpu.cpp common/spin.cu)
+target_include_directories(tool_cuda PUBLIC .)
+target_link_libraries(tool_cuda PUBLIC CUDA::cudart_static)
+
 add_executable(headrace_cli
   cli/main.cpp
+  doctor/doctor.cpp
+  doctor/probes.cpp
+  preload/run.cpp
+  profile/commands.cpp
   bench/array_jobs.cpp
   bench/arrays.cpp
   bench/batches.cpp
@@ -23,8 +74,53 @@ add_executable(headrace_cli
   bench/shape_cases.cpp
   bench/small_jobs.cpp
   bench/thread_cases.cpp)
-target_include_directories(headrace_cli PRIVATE .)
-target_compile_definitions(headrace_cli PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(headrace_cli PRIVATE headrace::headrace CUDA::cudart_static Threads::Threads
-  tool_libraries)
-set_target_properties(headrace_cli PROPERTIES OUTPUT_NAME headrace)
+target_compile_definitions(headrace_cli PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}"
+  HEADRACE_TOOLKIT="${CUDAToolkit_BIN_DIR}/..")
+target_link_libraries(headrace_cli PRIVATE headrace::headrace tool_logic tool_cuda)
+set_target_properties(headrace_cli PROPERTIES OUTPUT_NAME headrace
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin INSTALL_RPATH $ORIGIN/${_to_lib})
+
+# A library that a command loads into the user's program.
+function(headrace_module name)
+  add_library(${name} MODULE ${ARGN})
+  target_include_directories(${name} PRIVATE .)
+  target_include_directories(${name} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+  target_link_options(${name} PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
+  set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/headrace INSTALL_RPATH $ORIGIN/..)
+  add_dependencies(headrace_cli ${name})
+  set_property(GLOBAL APPEND PROPERTY headrace_modules ${name})
+endfunction()
+
+# It must bring no C++ library into programs, which may have their own.
+headrace_module(headrace_run preload/divert.cpp preload/hooks.cpp preload/symbols.cpp)
+target_compile_options(headrace_run PRIVATE -fno-exceptions -fno-lto)
+target_link_options(headrace_run PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map LINKER:--as-needed
+  LINKER:-z,now LINKER:-Bsymbolic)
+
+headrace_module(headrace_run_engine preload/engine.cpp)
+target_link_libraries(headrace_run_engine PRIVATE headrace::headrace)
+
+find_path(HEADRACE_CUPTI_INCLUDE cupti.h
+  HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_BIN_DIR}/../extras/CUPTI/include)
+set(_cupti HEADRACE_CUPTI_NAME="libcupti.so.${CUDAToolkit_VERSION_MAJOR}")
+target_compile_definitions(headrace_cli PRIVATE ${_cupti})
+if(HEADRACE_CUPTI_INCLUDE)
+  headrace_module(headrace_profile
+    profile/recorder/calls.cpp
+    profile/recorder/cupti.cpp
+    profile/recorder/native_stack.cpp
+    profile/recorder/python_stack.cpp
+    profile/recorder/recorder.cpp
+    profile/recorder/spool_writer.cpp
+    profile/recorder/work.cpp)
+  target_compile_definitions(headrace_profile PRIVATE ${_cupti})
+  target_include_directories(headrace_profile SYSTEM PRIVATE ${HEADRACE_CUPTI_INCLUDE})
+  target_link_libraries(headrace_profile PRIVATE Threads::Threads)
+  target_link_options(headrace_profile PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/profile/recorder/exports.map)
+else()
+  message(WARNING "This CUDA toolkit has no cupti.h, so `headrace profile` is left out.")
+endif()

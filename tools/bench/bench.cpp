@@ -42,15 +42,15 @@ device_choice choose_device(const std::optional<std::string>& wanted) {
   int count = 0;
   if (named == nullptr || *named == '\0') {
     if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
-      fmt::print("No usable GPU was found: {}.\n", explain_missing_gpu(status));
+      fmt::print("No usable GPU was found: {}.\n", tools::explain_missing_gpu(status));
       setenv("HEADRACE_DEVICE", "emulated", 1);
     }
   }
   if (headrace::is_emulated()) return {.name = "emulated", .emulated = true};
 
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
-    throw std::runtime_error(
-        fmt::format("no usable GPU: {}; try --device emulated", explain_missing_gpu(status)));
+    throw std::runtime_error(fmt::format("no usable GPU: {}; try --device emulated",
+                                         tools::explain_missing_gpu(status)));
   }
   if (gpu >= count) {
     throw std::runtime_error(fmt::format("there is no GPU {}; use 0 to {}", gpu, count - 1));
@@ -121,7 +121,7 @@ bool run(const options& chosen) {
     throw std::runtime_error("--json names the same file as --file, and would overwrite it");
   }
   const auto input = chosen.file ? std::optional(open_input(*chosen.file)) : std::nullopt;
-  if (chosen.json) check_writable(*chosen.json);
+  if (chosen.json) tools::check_writable(*chosen.json);
 
   const device_choice device = choose_device(chosen.device);
   report results(device, headrace::stats(device.gpu).threads);
@@ -131,7 +131,7 @@ bool run(const options& chosen) {
     run_cases(select_cases(chosen), device, results);
   }
   results.finish();
-  if (chosen.json) write_whole(*chosen.json, results.to_json());
+  if (chosen.json) tools::write_whole(*chosen.json, results.to_json());
   return results.verified();
 }
 

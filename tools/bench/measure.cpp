@@ -4,9 +4,12 @@
 #include <ctime>
 #include <thread>
 
+#include "common/median.hpp"
+
 namespace bench {
 namespace {
 
+using tools::median;
 using wall_clock = std::chrono::steady_clock;
 
 /// A thread's time is booked when it stops running, so let the workers fall asleep first.
@@ -15,11 +18,6 @@ double settled_cpu_seconds() {
   timespec time{};
   clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
   return static_cast<double>(time.tv_sec) + (static_cast<double>(time.tv_nsec) * 1e-9);
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
 struct samples {

@@ -5,7 +5,7 @@
 
 #include "bench/cases.hpp"
 #include "bench/flow_kernels.hpp"
-#include "bench/team.hpp"
+#include "common/team.hpp"
 
 namespace bench {
 namespace {
@@ -224,7 +224,7 @@ measurement with_host_stage(rig& gear, std::size_t bytes) {
     constexpr std::size_t share = 16 * KiB;
     const std::span<word> values = work.take(true).out;
     std::atomic<std::size_t> next{0};
-    const double seconds = time_on_threads(threads, [&](std::size_t /*thread*/) {
+    const double seconds = tools::time_on_threads(threads, [&](std::size_t /*thread*/) {
       for (std::size_t at = next.fetch_add(share); at < values.size(); at = next.fetch_add(share)) {
         churn_on_host(values.subspan(at, std::min(share, values.size() - at)), on_host);
       }

@@ -24,19 +24,6 @@ std::shared_ptr<void> allocate_pinned(const device_choice& device, std::size_t b
 
 }  // namespace
 
-void check(cudaError_t status) {
-  if (status == cudaSuccess) return;
-  throw std::runtime_error(fmt::format("a plain CUDA call failed: {}", cudaGetErrorString(status)));
-}
-
-std::string explain_missing_gpu(cudaError_t status) {
-  int version = 0;
-  if (cudaDriverGetVersion(&version) == cudaSuccess && version == 0) {
-    return "no NVIDIA driver is installed";
-  }
-  return cudaGetErrorString(status);
-}
-
 std::shared_ptr<CUevent_st> make_event() {
   cudaEvent_t handle = nullptr;
   check(cudaEventCreateWithFlags(&handle, cudaEventDisableTiming));
@@ -57,12 +44,6 @@ std::shared_ptr<void> allocate_pageable(std::size_t bytes) {
 std::shared_ptr<void> pinned_by_headrace(std::size_t bytes, int gpu) {
   const auto buffer = std::make_shared<headrace::pinned_buffer>(bytes, gpu);
   return {buffer, buffer->data()};
-}
-
-std::shared_ptr<void> pinned_by_cuda(std::size_t bytes) {
-  void* data = nullptr;
-  check(cudaHostAlloc(&data, bytes, cudaHostAllocDefault));
-  return {data, cudaFreeHost};
 }
 
 rig::rig(device_choice chosen, std::size_t bytes)

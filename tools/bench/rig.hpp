@@ -11,12 +11,13 @@
 #include <headrace/headrace.hpp>
 
 #include "bench/measure.hpp"
+#include "common/gpu.hpp"
+#include "common/text.hpp"
 
 namespace bench {
 
-inline constexpr std::size_t KiB = 1024;
-inline constexpr std::size_t MiB = 1024 * KiB;
-inline constexpr std::size_t GiB = 1024 * MiB;
+using tools::check, tools::pinned_by_cuda;
+using tools::KiB, tools::MiB, tools::GiB;
 
 inline constexpr std::byte poison_byte{0xA5};
 
@@ -26,8 +27,6 @@ struct device_choice {
   bool emulated = false;
 };
 
-void check(cudaError_t status);
-std::string explain_missing_gpu(cudaError_t status);
 /// Of the current GPU, without timing.
 std::shared_ptr<CUevent_st> make_event();
 
@@ -51,7 +50,6 @@ class arena {
 
 std::shared_ptr<void> allocate_pageable(std::size_t bytes);
 std::shared_ptr<void> pinned_by_headrace(std::size_t bytes, int gpu);
-std::shared_ptr<void> pinned_by_cuda(std::size_t bytes);
 
 /// The buffers and streams that the cases share. The three sources hold the same bytes, and the
 /// sinks hold poison whenever no burst is running.

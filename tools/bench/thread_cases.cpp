@@ -4,7 +4,7 @@
 
 #include "bench/cases.hpp"
 #include "bench/small_jobs.hpp"
-#include "bench/team.hpp"
+#include "common/team.hpp"
 
 namespace bench {
 namespace {
@@ -85,7 +85,7 @@ class clients {
             .prepare = [this, pinned] { jobs_ = {gear_, pinned, all()}; },
             .run =
                 [=, this](std::size_t /*nth*/) {
-                  seconds_ = time_on_threads(client_threads, client, choose_gpu);
+                  seconds_ = tools::time_on_threads(client_threads, client, choose_gpu);
                 },
             .verify = [this] { return jobs_.verify(all()); },
             .own_seconds = [this] { return issue_time_ ? percentile_99(issuing_) : seconds_; }};

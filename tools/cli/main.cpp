@@ -1,9 +1,17 @@
 #include <CLI/CLI.hpp>
 
+#include <algorithm>
 #include <cstdio>
 #include <exception>
+#include <span>
+#include <string_view>
 
 #include "bench/bench.hpp"
+#include "doctor/doctor.hpp"
+#include "preload/run.hpp"
+#include "profile/commands.hpp"
+#include "profile/spool.hpp"
+#include "profile/trace.hpp"
 
 namespace {
 
@@ -26,31 +34,109 @@ void add_bench(CLI::App& app, bench::options& options) {
       ->excludes(group, single);
 }
 
-int run(int argc, char** argv) {
+void add_json_flag(CLI::App* command, std::optional<std::string>& json) {
+  command
+      ->add_option_function<std::vector<std::string>>(
+          "--json", [&json](const auto& files) { json = files.back(); },
+          "Print JSON instead, or also write it to FILE")
+      ->expected(0, 1)
+      ->default_str("-")
+      ->type_name("[FILE]");
+}
+
+void add_doctor(CLI::App& app, doctor::options& options) {
+  CLI::App* command = app.add_subcommand("doctor", "Say what limits transfers on this machine");
+  command->add_option("--device", options.device, "Only this GPU (default: each, or a rank's own)")
+      ->type_name("N")
+      ->check(CLI::Range(0, 1023));
+  add_json_flag(command, options.json);
+}
+
+void add_program(CLI::App* command, std::vector<std::string>& program) {
+  command->add_option("PROGRAM", program, "The program and its arguments, after --");
+  command->positionals_at_end();
+}
+
+void add_profile(CLI::App& app, profile::options& options) {
+  CLI::App* command = app.add_subcommand(
+      "profile", "Run a program, and say where it loses time in transfers and what fixes that");
+  command->add_option("--trace", options.trace, "Write the trace here (default: headrace-PID.json)")
+      ->type_name("FILE");
+  command->add_option("--html", options.html, "Write the page here (default: beside the trace)")
+      ->type_name("FILE");
+  command->add_option("--json", options.json, "Also write the findings here")->type_name("FILE");
+  command->add_option("--max-events", options.max_events, "Stop recording after about so many")
+      ->type_name("N")
+      ->capture_default_str()
+      ->check(CLI::Range(4 * profile::block_events, profile::most_events));
+  add_program(command, options.command);
+
+  command = app.add_subcommand("report", "Explain a trace that profile wrote");
+  command->add_option("TRACE", options.trace, "The trace")->required()->type_name("");
+  command->add_option("--html", options.html, "Also write the page here")->type_name("FILE");
+  add_json_flag(command, options.json);
+}
+
+void add_run(CLI::App& app, preload::options& options) {
+  CLI::App* command =
+      app.add_subcommand("run", "Run a program with its large pageable copies sped up");
+  command->add_flag("-q,--quiet", options.quiet, "Do not say what was sped up");
+  add_program(command, options.command);
+}
+
+int run(std::span<char*> arguments) {
   CLI::App app("Copies between any host memory and the GPU at the speed of the link.", "headrace");
   app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
   app.require_subcommand(0, 1);
-  bench::options options;
-  add_bench(app, options);
+  bench::options to_bench;
+  doctor::options to_examine;
+  profile::options to_profile;
+  preload::options to_run;
+  add_bench(app, to_bench);
+  add_doctor(app, to_examine);
+  add_profile(app, to_profile);
+  add_run(app, to_run);
+
+  // A program's arguments never meet the parser, which would find lists and commands in them.
+  const std::string_view first = arguments.size() > 1 ? arguments[1] : "";
+  const bool wraps = first == "profile" || first == "run";
+  const auto dashes =
+      wraps ? std::ranges::find(arguments, std::string_view("--")) : arguments.end();
   try {
-    app.parse(argc, argv);
+    app.parse(static_cast<int>(dashes - arguments.begin()), arguments.data());
+    std::vector<std::string>& program = first == "run" ? to_run.command : to_profile.command;
+    if (wraps && (!program.empty() || arguments.end() - dashes < 2)) {
+      throw CLI::ParseError(
+          "Name the program after two dashes: headrace " + std::string(first) + " -- PROGRAM ...",
+          misused);
+    }
+    if (wraps) program.assign(dashes + 1, arguments.end());
   } catch (const CLI::ParseError& problem) {
     return app.exit(problem) == 0 ? 0 : misused;
   }
-  if (!app.got_subcommand("bench")) {
+
+  if (app.got_subcommand("bench")) return bench::run(to_bench) ? 0 : failed;
+  if (app.got_subcommand("profile")) return tools::end_like(profile::record(to_profile));
+  if (app.got_subcommand("run")) return tools::end_like(preload::run(to_run));
+  if (app.got_subcommand("doctor")) {
+    doctor::run(to_examine);
+  } else if (app.got_subcommand("report")) {
+    profile::report(to_profile);
+  } else {
     std::fputs(app.help().c_str(), stderr);
     return misused;
   }
-  return bench::run(options) ? 0 : failed;
+  return 0;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
   try {
-    return run(argc, argv);
+    return run({argv, static_cast<std::size_t>(argc)});
   } catch (const std::exception& problem) {
     std::fprintf(stderr, "headrace: %s\n", problem.what());
-    return failed;
+    const auto* const launch = dynamic_cast<const tools::launch_error*>(&problem);
+    return launch != nullptr ? launch->status : failed;
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -8,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-namespace bench {
+namespace tools {
 
 /// Runs `body` on so many threads, and returns the seconds from when all of them were running until
 /// the last had returned. `enter` runs on each before that.
@@ -42,4 +43,4 @@ inline double time_on_threads(std::size_t threads, const std::function<void(std:
   return std::chrono::duration<double>(end - start).count();
 }
 
-}  // namespace bench
+}  // namespace tools

@@ -1,44 +1,21 @@
-"""Runs the headrace command as a user would, with any GPU hidden."""
+"""`headrace bench`, with any GPU hidden."""
 
 import json
 import os
 import random
-import subprocess
-import tempfile
-import unittest
-from pathlib import Path
 
-COMMAND = os.environ["HEADRACE_COMMAND"]
+from support import InFolder, headrace, main
 
 
-def headrace(*arguments, **variables):
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("HEADRACE_")}
-    return subprocess.run(
-        [COMMAND, *arguments],
-        env=environment | {"CUDA_VISIBLE_DEVICES": ""} | variables,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        timeout=120,
-        check=False,
-    )
-
-
-class Bench(unittest.TestCase):
-    def setUp(self):
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
-        self.folder = Path(folder.name)
-        self.results = self.folder / "results.json"
+class Bench(InFolder):
+    @property
+    def results(self):
+        return self.folder / "results.json"
 
     def cases(self, *arguments):
         run = headrace("bench", "--json", self.results, *arguments)
         self.assertEqual(run.returncode, 0, run.stderr)
         return json.loads(self.results.read_text())["cases"]
-
-    def assert_refused(self, run, words, status=1):
-        self.assertEqual(run.returncode, status, run.stderr)
-        self.assertIn(words, run.stderr)
 
     def test_without_a_gpu_it_says_so_and_claims_no_speed(self):
         run = headrace("bench", "--json", self.results)
@@ -113,4 +90,4 @@ class Bench(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    main()

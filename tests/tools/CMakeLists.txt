@@ -1,0 +1,70 @@
+add_executable(tool_tests
+  analysis_test.cpp
+  doctor_test.cpp
+  spool_test.cpp
+  trace_test.cpp
+  ${PROJECT_SOURCE_DIR}/tools/profile/recorder/spool_writer.cpp)
+target_link_libraries(tool_tests PRIVATE tool_logic GTest::gtest_main)
+headrace_test(tools.unit COMMAND tool_tests)
+if(HEADRACE_SANITIZE)
+  return()
+endif()
+
+function(tool_test name device)
+  headrace_test(tools.${name}.${device}
+    COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py
+    ENVIRONMENT HEADRACE_DEVICE=${device} HEADRACE_BUILD=${PROJECT_BINARY_DIR})
+endfunction()
+
+tool_test(bench emulated)
+tool_test(doctor emulated)
+tool_test(doctor cuda)
+tool_test(page emulated)
+tool_test(report emulated)
+
+# The fake driver and the hooks have to share one emulated device.
+if(NOT TARGET headrace_profile OR NOT BUILD_SHARED_LIBS)
+  return()
+endif()
+
+add_library(fake_driver SHARED programs/fake_cupti.cpp programs/fake_driver.cpp)
+target_include_directories(fake_driver SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${HEADRACE_CUPTI_INCLUDE})
+target_link_libraries(fake_driver PRIVATE headrace::headrace ${CMAKE_DL_LIBS})
+target_link_options(fake_driver PRIVATE LINKER:-Bsymbolic)
+set_target_properties(fake_driver PROPERTIES
+  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/fake)
+
+add_library(interposer MODULE programs/interposer.cpp)
+target_link_libraries(interposer PRIVATE CUDA::toolkit ${CMAKE_DL_LIBS})
+
+# It runs on whichever driver the loader finds.
+add_executable(driver_copies programs/driver_copies.cpp)
+target_link_libraries(driver_copies PRIVATE fake_driver Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(driver_copies PRIVATE LINKER:-rpath-link,$<TARGET_FILE_DIR:headrace>)
+target_compile_options(driver_copies PRIVATE -g1)
+set_target_properties(driver_copies PROPERTIES SKIP_BUILD_RPATH ON)
+
+foreach(variant plain_program plain_program_per_thread plain_program_shared)
+  add_executable(${variant} ${PROJECT_SOURCE_DIR}/tools/bench/wrappers/plain_program.cpp)
+  target_link_libraries(${variant} PRIVATE tool_cuda)
+endforeach()
+target_compile_definitions(plain_program_per_thread PRIVATE CUDA_API_PER_THREAD_DEFAULT_STREAM)
+target_link_options(plain_program_shared PRIVATE LINKER:--no-as-needed $<TARGET_FILE:CUDA::cudart>
+  LINKER:-rpath,$<TARGET_FILE_DIR:CUDA::cudart>)
+
+foreach(file contention.cpp overlap.cpp pageable.cpp pinning.cpp small_copies.cpp startup.cu
+    untouched.cpp waiting.cpp)
+  cmake_path(GET file STEM name)
+  add_executable(slow_${name} slow/${file})
+  target_link_libraries(slow_${name} PRIVATE tool_cuda)
+  # With lines, and with paths that are the same wherever the traces are recorded.
+  set(flags -g1 -fdebug-prefix-map=${PROJECT_SOURCE_DIR}=.)
+  target_compile_options(slow_${name} PRIVATE
+    "$<IF:$<COMPILE_LANGUAGE:CUDA>,-Xcompiler=$<JOIN:${flags},$<COMMA>>,${flags}>")
+endforeach()
+
+tool_test(wrappers emulated)
+foreach(device emulated cuda)
+  tool_test(profile ${device})
+  tool_test(run ${device})
+endforeach()

@@ -1,0 +1,204 @@
+// A program of the driver API, for the real driver and the fake one. It prints what it observes,
+// and `headrace run` must change none of that.
+#include <cuda.h>
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <random>
+#include <span>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace {
+
+constexpr std::size_t MiB = std::size_t{1} << 20U;
+constexpr std::size_t large = (33 * MiB) + 5;  // Enough to start an engine.
+constexpr std::size_t guard = 64;
+
+using bytes = std::vector<unsigned char>;
+using copy_function = CUresult (*)(CUdeviceptr, CUdeviceptr, std::size_t, CUstream);
+
+CUcontext context = nullptr;
+
+CUdeviceptr address(const void* data) {
+  return reinterpret_cast<CUdeviceptr>(data);
+}
+
+CUdeviceptr on_gpu(std::size_t size) {
+  CUdeviceptr data = 0;
+  cuMemAlloc(&data, size);
+  return data;
+}
+
+CUstream new_stream() {
+  CUstream stream = nullptr;
+  cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
+  return stream;
+}
+
+bytes random_bytes(std::size_t size) {
+  static std::atomic<unsigned> seed{0};
+  std::mt19937_64 random(++seed);
+  bytes data(size + 8);
+  std::generate_n(reinterpret_cast<std::uint64_t*>(data.data()), data.size() / 8, random);
+  data.resize(size);
+  return data;
+}
+
+/// The source is written by slow earlier work on the stream, and spoiled as soon as the call has
+/// returned. The destination is read as soon. A blocking function ignores its last argument.
+void round_trip(copy_function up, copy_function down, CUstream passed, CUstream meant,
+                std::size_t size = large) {
+  struct late_write {
+    bytes from;
+    bytes to;
+  } source{.from = random_bytes(size), .to = bytes(size, 0xA5)};
+  const CUdeviceptr gpu = on_gpu(size);
+  cuLaunchHostFunc(
+      meant,
+      [](void* argument) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(30));
+        auto& write = *static_cast<late_write*>(argument);
+        std::ranges::copy(write.from, write.to.begin());
+      },
+      &source);
+  const CUresult sent = up(gpu, address(source.to.data()), size, passed);
+  std::ranges::fill(source.to, 0xA5);
+  bytes back(size + (2 * guard), 0x5A);
+  const CUresult fetched = down(address(&back[guard]), gpu, size, passed);
+  const bool exact = std::ranges::equal(source.from, std::span(back).subspan(guard, size)) &&
+                     std::count(back.begin(), back.begin() + guard, 0x5A) == guard &&
+                     std::count(back.end() - guard, back.end(), 0x5A) == guard;
+  std::printf("round trip: %d %d %s\n", sent, fetched, exact ? "exact" : "WRONG");
+}
+
+template <class Function>
+copy_function as_copy(Function* function) {
+  return reinterpret_cast<copy_function>(reinterpret_cast<void*>(function));
+}
+
+/// Four round trips, which use all six functions.
+template <class Find>
+void use_all(bool per_thread, const Find& find) {
+  CUstream zero = per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+  CUstream own = new_stream();
+  round_trip(find("cuMemcpyHtoD"), find("cuMemcpyDtoH"), nullptr, zero);
+  round_trip(find("cuMemcpy"), find("cuMemcpy"), nullptr, zero);
+  round_trip(find("cuMemcpyHtoDAsync"), find("cuMemcpyDtoHAsync"), nullptr, zero);
+  round_trip(find("cuMemcpyAsync"), find("cuMemcpyAsync"), own, own);
+}
+
+void by_symbol(void* library, bool per_thread) {
+  use_all(per_thread, [&](std::string name) {
+    if (name.find("to") != std::string::npos) name += "_v2";
+    if (per_thread) name += name.find("Async") != std::string::npos ? "_ptsz" : "_ptds";
+    return as_copy(dlsym(library, name.c_str()));
+  });
+}
+
+/// As the runtime does, which asks the finder for the finder.
+void by_finder(void* library, bool per_thread) {
+  auto finder =
+      reinterpret_cast<decltype(&cuGetProcAddress)>(dlsym(library, "cuGetProcAddress_v2"));
+  finder("cuGetProcAddress", reinterpret_cast<void**>(&finder), 12000, 0, nullptr);
+  use_all(per_thread, [&](const char* name) {
+    void* found = nullptr;
+    finder(name, &found, 12000, per_thread ? 2 : 1, nullptr);
+    return as_copy(found);
+  });
+}
+
+void pass_through() {
+  const bytes pageable = random_bytes(large);
+  const CUdeviceptr gpu = on_gpu(large);
+  void* pinned = nullptr;
+  cuMemAllocHost(&pinned, large);
+  std::printf("small: %d\n", cuMemcpyHtoD(gpu, pageable.data(), 4096));
+  std::printf("nothing: %d\n", cuMemcpyHtoD(gpu, pageable.data(), 0));
+  std::printf("pinned: %d\n", cuMemcpyHtoD(gpu, pinned, large));
+  std::printf("within the GPU: %d\n", cuMemcpy(on_gpu(large), gpu, large));
+  std::printf("null: %d\n", cuMemcpyDtoH(nullptr, gpu, large));
+  std::printf("past the end: %d\n", cuMemcpyHtoD(on_gpu(2 * MiB), pageable.data(), large));
+  std::thread([&] {
+    std::printf("no context: %d\n", cuMemcpyHtoD(gpu, pageable.data(), large));
+  }).join();
+
+  CUstream stream = new_stream();
+  CUgraph graph = nullptr;
+  cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  std::printf("captured: %d\n", cuMemcpyHtoDAsync(gpu, pageable.data(), large, stream));
+  std::printf("capture: %d\n", cuStreamEndCapture(stream, &graph));
+}
+
+void beside_a_capture() {
+  const bytes pageable = random_bytes(large);
+  const CUdeviceptr gpu = on_gpu(large);
+  CUstream capturing = new_stream();
+  CUstream other = new_stream();
+  CUgraph graph = nullptr;
+  cuStreamBeginCapture(capturing, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  std::thread([&] {
+    cuCtxSetCurrent(context);
+    std::printf("copy: %d\n", cuMemcpyHtoDAsync(gpu, pageable.data(), large, other));
+    std::printf("copy: %d\n", cuMemcpyHtoDAsync(gpu, pageable.data(), 2 * MiB, other));
+  }).join();
+  std::printf("capture: %d\n", cuStreamEndCapture(capturing, &graph));
+}
+
+/// Says of each size whether an asynchronous upload returned while its stream was still stalled.
+void behind_a_stall() {
+  const bytes pageable = random_bytes(large);
+  const CUdeviceptr gpu = on_gpu(large);
+  CUstream stream = new_stream();
+  cuMemcpyHtoD(gpu, pageable.data(), large);
+  for (std::size_t size = MiB / 4; size < large; size *= 2) {
+    for (const std::size_t each : {size, size + 1}) {
+      cuStreamSynchronize(stream);
+      cuLaunchHostFunc(
+          stream, [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(100)); },
+          nullptr);
+      const auto start = std::chrono::steady_clock::now();
+      cuMemcpyHtoDAsync(gpu, pageable.data(), each, stream);
+      const bool early = std::chrono::steady_clock::now() - start < std::chrono::milliseconds(50);
+      std::printf("%zu: %s\n", each, early ? "queued" : "waited");
+    }
+  }
+  cuStreamSynchronize(stream);
+}
+
+void on_threads() {
+  std::array<std::jthread, 4> threads;
+  for (std::jthread& each : threads) {
+    each = std::jthread([] {
+      cuCtxSetCurrent(context);
+      CUstream stream = new_stream();
+      for (const std::size_t size : {large, (5 * MiB) + 1, 9 * MiB}) {
+        round_trip(as_copy(cuMemcpyHtoDAsync), as_copy(cuMemcpyDtoHAsync), stream, stream, size);
+      }
+    });
+  }
+}
+
+}  // namespace
+
+int main(int /*argc*/, char** argv) {
+  const std::string scenario = argv[1];
+  if (cuInit(0) != CUDA_SUCCESS || cuDevicePrimaryCtxRetain(&context, 0) != CUDA_SUCCESS) return 77;
+  cuCtxSetCurrent(context);
+  void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
+  const bool per_thread = scenario.ends_with("-per-thread");
+  if (scenario.starts_with("linked")) by_symbol(RTLD_DEFAULT, per_thread);
+  if (scenario.starts_with("dlsym")) by_symbol(driver, per_thread);
+  if (scenario.starts_with("finder")) by_finder(driver, per_thread);
+  if (scenario == "pass-through") pass_through();
+  if (scenario == "beside-a-capture") beside_a_capture();
+  if (scenario == "behind-a-stall") behind_a_stall();
+  if (scenario == "threads") on_threads();
+  return 0;
+}

@@ -1,0 +1,200 @@
+#include "common/child.hpp"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <system_error>
+#include <tuple>
+
+#include "common/files.hpp"
+#include "common/text.hpp"
+
+namespace tools {
+namespace {
+
+std::vector<char*> as_arguments(const std::vector<std::string>& command) {
+  std::vector<char*> words;
+  words.reserve(command.size() + 1);
+  for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
+  words.push_back(nullptr);
+  return words;
+}
+
+[[noreturn]] void fail_to_start(const std::string& program, int code) {
+  throw launch_error(
+      "cannot run \"" + printable(program) + "\": " + std::generic_category().message(code),
+      code == ENOENT ? 127 : 126);
+}
+
+/// Holds back every signal, so that they can be waited for.
+class held_signals {
+ public:
+  held_signals() {
+    sigfillset(&all_);
+    pthread_sigmask(SIG_BLOCK, &all_, &mask_before_);
+    on_child_before_ = std::signal(SIGCHLD, SIG_DFL);  // Ignoring it would discard the status.
+  }
+  held_signals(const held_signals&) = delete;
+  held_signals& operator=(const held_signals&) = delete;
+  ~held_signals() {
+    // These were meant for a program that has ended since.
+    constexpr timespec now{};
+    while (sigtimedwait(&all_, nullptr, &now) > 0) {
+    }
+    restore();
+  }
+
+  void restore() const {
+    std::signal(SIGCHLD, on_child_before_);
+    pthread_sigmask(SIG_SETMASK, &mask_before_, nullptr);
+  }
+
+  [[nodiscard]] siginfo_t next() const {
+    siginfo_t signal{};
+    while (sigwaitinfo(&all_, &signal) < 0) {
+    }
+    return signal;
+  }
+
+ private:
+  sigset_t all_{};
+  sigset_t mask_before_{};
+  void (*on_child_before_)(int) = nullptr;
+};
+
+/// A terminal signals its whole foreground group, and so the program too. But of a hangup it tells
+/// only the leader of the session.
+bool reached_program_too(const siginfo_t& signal, pid_t program) {
+  if (signal.si_code != SI_KERNEL) return signal.si_pid == program;
+  if (signal.si_signo == SIGHUP || signal.si_signo == SIGCONT) {
+    if (getsid(0) == getpid()) return false;
+  }
+  return signal.si_signo != SIGALRM && getpgid(program) == getpgrp();
+}
+
+ending await_program(pid_t program, const held_signals& signals) {
+  for (;;) {
+    const siginfo_t signal = signals.next();
+    const int number = signal.si_signo;
+    if (number == SIGCHLD) {
+      int status = 0;
+      if (waitpid(program, &status, WNOHANG) != program) continue;
+      if (WIFEXITED(status)) return {.status = WEXITSTATUS(status)};
+      return {.status = 128 + WTERMSIG(status), .signal = WTERMSIG(status)};
+    }
+    if (!reached_program_too(signal, program)) kill(program, number);
+    if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU) {
+      // We stop too, so that a shell gets its terminal back.
+      sigset_t stop{};
+      sigaddset(&stop, number);
+      raise(number);
+      pthread_sigmask(SIG_UNBLOCK, &stop, nullptr);
+      pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+    }
+  }
+}
+
+std::array<int, 2> make_pipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) fail_to("create", "a pipe");
+  return ends;
+}
+
+}  // namespace
+
+std::filesystem::path module_folder() {
+  const auto here = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  const auto installed = here / HEADRACE_BIN_TO_LIB / "headrace";
+  return (exists(installed) ? installed : here / "../lib/headrace").lexically_normal();
+}
+
+std::filesystem::path module_path(const char* name) {
+  auto path = module_folder() / name;
+  if (access(path.c_str(), R_OK) != 0) fail_to("find", path);
+  return path;
+}
+
+void set_variable(const char* name, const std::string& value) {
+  setenv(name, value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): no other thread exists yet
+}
+
+void prepend_to_variable(const char* name, const std::string& entry) {
+  const std::string before = variable(name);
+  set_variable(name, before.empty() ? entry : entry + ":" + before);
+}
+
+ending run_program(const std::vector<std::string>& command) {
+  const std::vector<char*> arguments = as_arguments(command);
+  const held_signals signals;
+  const auto [failure_in, failure_out] = make_pipe();
+  const pid_t self = getpid();
+  const pid_t program = fork();
+  int code = errno;
+  if (program == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);  // The one signal that we cannot pass on.
+    signals.restore();
+    if (getppid() == self) execvp(arguments[0], arguments.data());
+    code = errno;
+    std::ignore = write(failure_out, &code, sizeof code);
+    _exit(127);
+  }
+  close(failure_out);
+  const bool failed = read(failure_in, &code, sizeof code) > 0 || program < 0;
+  close(failure_in);
+  const ending end = program < 0 ? ending{} : await_program(program, signals);
+  if (failed) fail_to_start(command.front(), code);
+  return end;
+}
+
+void become(const std::vector<std::string>& command) {
+  const std::vector<char*> arguments = as_arguments(command);
+  execvp(arguments[0], arguments.data());
+  fail_to_start(command.front(), errno);
+}
+
+int end_like(ending program) {
+  if (program.signal != 0) {
+    std::fflush(nullptr);
+    constexpr rlimit no_core{};  // Ours would replace the program's.
+    setrlimit(RLIMIT_CORE, &no_core);
+    prctl(PR_SET_DUMPABLE, 0);
+    std::signal(program.signal, SIG_DFL);
+    const sigset_t none{};
+    pthread_sigmask(SIG_SETMASK, &none, nullptr);
+    raise(program.signal);
+  }
+  return program.status;
+}
+
+std::string output_of(const std::vector<std::string>& command) {
+  const std::vector<char*> arguments = as_arguments(command);
+  const auto [in, out] = make_pipe();
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, out, STDOUT_FILENO);
+  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+  pid_t helper = 0;
+  const int failure =
+      posix_spawnp(&helper, arguments[0], &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  close(out);
+
+  std::string text;
+  std::array<char, 4096> part{};
+  for (ssize_t size = 0; (size = read(in, part.data(), part.size())) > 0;) {
+    text.append(part.data(), static_cast<std::size_t>(size));
+  }
+  close(in);
+  if (failure == 0) waitpid(helper, nullptr, 0);
+  return text;
+}
+
+}  // namespace tools

@@ -1,0 +1,45 @@
+/// Running the user's program as if nothing stood between it and whoever started us.
+#pragma once
+
+#include <filesystem>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace tools {
+
+/// The program could not be started. The status is the one that a shell would give.
+struct launch_error : std::runtime_error {
+  launch_error(const std::string& message, int exit_status)
+      : std::runtime_error(message), status(exit_status) {}
+  int status;
+};
+
+/// How a program ended.
+struct ending {
+  int status = 0;
+  int signal = 0;  ///< Not 0 if one killed it.
+};
+
+/// The folder of the libraries that the commands load into programs.
+std::filesystem::path module_folder();
+/// One of those. Throws if it is missing.
+std::filesystem::path module_path(const char* name);
+
+/// For programs started from now on.
+void set_variable(const char* name, const std::string& value);
+void prepend_to_variable(const char* name, const std::string& entry);
+
+/// Passes signals on while it waits. The process must have no other thread.
+ending run_program(const std::vector<std::string>& command);
+
+/// Replaces this process.
+[[noreturn]] void become(const std::vector<std::string>& command);
+
+/// Dies of the same signal, or returns the status to exit with.
+int end_like(ending program);
+
+/// What a helper program prints, or nothing if it cannot be run.
+std::string output_of(const std::vector<std::string>& command);
+
+}  // namespace tools

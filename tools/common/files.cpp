@@ -1,0 +1,78 @@
+#include "common/files.hpp"
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <system_error>
+
+#include "common/text.hpp"
+
+namespace tools {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A pipe or a terminal, which can be written to but not replaced.
+bool is_stream(const std::string& path) {
+  std::error_code missing;
+  return path == standard_output || fs::is_other(path, missing);
+}
+
+fs::path resolved(const std::string& path) {
+  return fs::weakly_canonical(fs::absolute(path));
+}
+
+}  // namespace
+
+void fail_to(const char* action, const std::string& path, int code) {
+  throw std::system_error(code, std::generic_category(),
+                          std::string("cannot ") + action + " \"" + printable(path) + '"');
+}
+
+owned_file open_as(const std::string& path, const char* mode, const char* action) {
+  owned_file file(std::fopen(path.c_str(), mode));
+  if (!file) fail_to(action, path);
+  return file;
+}
+
+void check_writable(const std::string& path) {
+  std::error_code missing;
+  if (path.empty()) fail_to("write", path, ENOENT);
+  if (fs::is_directory(path, missing)) fail_to("write", path, EISDIR);
+  if (fs::exists(path, missing) && access(path.c_str(), W_OK) != 0) fail_to("write", path);
+  if (is_stream(path)) return;
+  if (access((resolved(path).parent_path() / "").c_str(), W_OK) != 0) fail_to("write", path);
+}
+
+bool same_file(const std::string& one, const std::string& other) {
+  if (is_stream(one) || is_stream(other)) return false;
+  std::error_code missing;
+  return fs::equivalent(one, other, missing) || resolved(one) == resolved(other);
+}
+
+void write_whole(const std::string& path, const std::function<void(std::FILE*)>& write) {
+  const auto fill = [&](std::FILE* file) {
+    write(file);
+    if (std::fflush(file) != 0 || std::ferror(file) != 0) fail_to("write", path);
+  };
+  if (is_stream(path)) {
+    fill(path == standard_output ? stdout : open_as(path, "wb", "write").get());
+    return;
+  }
+  const fs::path target = resolved(path);
+  const fs::path draft = target.parent_path() / (".headrace-" + std::to_string(getpid()));
+  const owned_file file = open_as(draft, "wbx", "write");
+  try {
+    fill(file.get());
+    fs::rename(draft, target);
+  } catch (...) {
+    unlink(draft.c_str());
+    throw;
+  }
+}
+
+void write_whole(const std::string& path, std::string_view text) {
+  write_whole(path, [text](std::FILE* file) { put(file, text); });
+}
+
+}  // namespace tools

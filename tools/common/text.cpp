@@ -1,0 +1,113 @@
+#include "common/text.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+
+namespace tools {
+namespace {
+
+/// Three significant digits for values from 1, and none of them a needless zero after the point.
+std::string rounded(double value, std::string_view unit) {
+  return value < 100 ? fmt::format("{:.3g} {}", value, unit)
+                     : fmt::format("{:.0f} {}", value, unit);
+}
+
+bool needs_no_quotes(char letter) {
+  return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
+         std::string_view("%+,-./:=@_").find(letter) != std::string_view::npos;
+}
+
+}  // namespace
+
+std::string bytes_text(std::uint64_t bytes) {
+  constexpr std::array units{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  auto value = static_cast<double>(bytes);
+  std::size_t unit = 0;
+  for (; value >= 1024; ++unit) value /= 1024;
+  return rounded(value, units[unit]);
+}
+
+std::string seconds_text(double seconds) {
+  if (seconds >= 1) return rounded(seconds, "s");
+  return seconds >= 1e-3 ? rounded(seconds * 1e3, "ms") : rounded(seconds * 1e6, "us");
+}
+
+std::string speed_text(double bytes_per_second) {
+  return fmt::format("{:.1f} GB/s", bytes_per_second / 1e9);
+}
+
+std::string percent_text(double fraction) {
+  return fmt::format("{:.0f}%", 100 * fraction);
+}
+
+std::string count_text(std::uint64_t count, std::string_view one, std::string_view many) {
+  std::string digits = std::to_string(count);
+  for (std::size_t at = digits.size(); at > 3;) digits.insert(at -= 3, ",");
+  return fmt::format("{} {}", digits, count == 1 ? one : many);
+}
+
+std::string printable(std::string_view text) {
+  std::string safe;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const auto code = static_cast<unsigned char>(text[at]);
+    const auto next = static_cast<unsigned char>(at + 1 < text.size() ? text[at + 1] : 0);
+    if (code == 0xC2 && next >= 0x80 && next < 0xA0) {  // The second set of controls, in UTF-8.
+      safe += fmt::format("\\x{:02x}", next);
+      ++at;
+    } else if (code < 0x20 || code == 0x7F) {
+      safe += fmt::format("\\x{:02x}", code);
+    } else {
+      safe += text[at];
+    }
+  }
+  return safe;
+}
+
+std::string paragraph(std::string_view lead, std::string_view text) {
+  const std::size_t width = 100 - lead.size();
+  const std::string safe = printable(text);
+  std::string lines(lead);
+  std::string_view rest = safe;
+  while (rest.size() > width) {
+    std::size_t space = rest.rfind(' ', width);
+    if (space == std::string_view::npos) space = rest.find(' ');
+    if (space == std::string_view::npos) break;
+    lines.append(rest.substr(0, space)).append("\n").append(lead.size(), ' ');
+    rest.remove_prefix(space + 1);
+  }
+  return lines.append(rest).append("\n");
+}
+
+std::string command_text(std::span<const std::string> command) {
+  std::string line;
+  for (const std::string& word : command) {
+    if (!line.empty()) line += ' ';
+    if (!word.empty() && std::ranges::all_of(word, needs_no_quotes)) {
+      line += word;
+      continue;
+    }
+    line += '\'';
+    for (const char letter : word) line += letter == '\'' ? "'\\''" : std::string(1, letter);
+    line += '\'';
+  }
+  return line;
+}
+
+std::optional<std::int64_t> leading_number(std::string_view text) {
+  std::int64_t value = 0;
+  if (std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc{}) return {};
+  return value;
+}
+
+std::string variable(const char* name) {
+  const char* const value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): set by main alone
+  return value != nullptr ? value : "";
+}
+
+}  // namespace tools

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "doctor/rules.hpp"
+
+namespace doctor {
+
+std::string report_text(const machine& facts, const std::vector<finding>& findings);
+/// One line for a rank, so that the ranks' reports can share a stream.
+std::string report_json(const machine& facts, const std::vector<finding>& findings);
+
+}  // namespace doctor

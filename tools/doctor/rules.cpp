@@ -1,0 +1,313 @@
+#include "doctor/rules.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/text.hpp"
+
+namespace doctor {
+namespace {
+
+using fmt::format;
+using tools::percent_text;
+using tools::speed_text;
+using findings = std::vector<finding>;
+
+double link_of(const gpu_facts& gpu) {
+  return std::max(gpu.measured.upload, gpu.measured.download);
+}
+
+void judge_pcie(const machine& facts, const gpu_facts& gpu, findings& found) {
+  const pcie_facts& pcie = gpu.pcie;
+  const double nominal = pcie_speed(pcie.generation, pcie.width);
+  // A hypervisor may make up a link that the measured speed belies.
+  if (gpu.shares_host_memory || nominal == 0 || link_of(gpu) > 1.05 * nominal) return;
+  if (pcie.width < pcie.gpu_width) {
+    found.push_back(
+        {.id = "narrow-link",
+         .cost = 1 - (1.0 * pcie.width / pcie.gpu_width),
+         .title = format("The GPU uses {} of its {} PCIe lanes", pcie.width, pcie.gpu_width),
+         .evidence = format("Under load the link is x{}, and gives {}.", pcie.width,
+                            speed_text(link_of(gpu))),
+         .remedy = "Move the card to a slot with all its lanes wired, or reseat it. Check risers, "
+                   "and whether an M.2 drive or a second card shares the slot's lanes."});
+  }
+  if (pcie.generation < pcie.gpu_generation) {
+    found.push_back(
+        {.id = "old-generation",
+         .cost = 1 - (nominal / pcie_speed(pcie.gpu_generation, pcie.width)),
+         .title = format("The link runs at PCIe {}, and the GPU can do PCIe {}", pcie.generation,
+                         pcie.gpu_generation),
+         .evidence = format("Under load it gives {}. Each generation doubles that.",
+                            speed_text(link_of(gpu))),
+         .remedy = "Set the slot to its highest generation in the firmware, and check any riser. "
+                   "If the CPU or the board is older than the GPU, only a newer one helps."});
+  }
+  if (pcie.replays > 100) {
+    found.push_back({.id = "link-errors",
+                     .cost = 0.3,
+                     .title = "The link loses packets",
+                     .evidence = format("It repeated {} during the measurement.", pcie.replays),
+                     .remedy = "Reseat the card, and replace any riser or cable."});
+  }
+
+  const double slower = std::min(gpu.measured.upload, gpu.measured.download);
+  const double upstream = gpu.place.narrowest_upstream;
+  if (slower >= 0.6 * nominal) return;
+  const bool narrowed = upstream < 0.9 * nominal && link_of(gpu) <= 1.05 * upstream;
+  const bool shared = facts.rank && facts.rank->local_ranks > 1;
+  found.push_back(
+      {.id = narrowed ? "narrow-upstream" : "slow-link",
+       .cost = 1 - (slower / (0.85 * nominal)),
+       .title = narrowed ? "A link between the GPU and the CPU is slower than the GPU's own"
+                         : "The link gives much less than its generation and width allow",
+       .evidence =
+           format("It gives {} up and {} down, where PCIe {} x{} usually gives {}.{}{}",
+                  speed_text(gpu.measured.upload), speed_text(gpu.measured.download),
+                  pcie.generation, pcie.width, speed_text(0.85 * nominal),
+                  narrowed ? format(" The narrowest link carries {}.", speed_text(upstream)) : "",
+                  shared ? " The other ranks were measuring at the same time." : ""),
+       .remedy = narrowed ? "Move the card to a slot that the CPU serves directly, and not through "
+                            "the chipset or a narrow switch."
+                          : "Look for other users of the host's memory or of the same PCIe switch, "
+                            "neighbouring virtual machines included. On bare metal, boot with "
+                            "iommu=pt."});
+}
+
+void judge_sharing(const machine& /*facts*/, const gpu_facts& gpu, findings& found) {
+  if (const int gpus = gpu.place.gpus_on_upstream; gpus > 1) {
+    found.push_back(
+        {.id = "shared-upstream",
+         .cost = 0.5 * (1 - (1.0 / gpus)),
+         .title = format("{} GPUs share one link to the CPU", gpus),
+         .evidence = format("They are behind the same root port, so they divide its {} when they "
+                            "copy at once.",
+                            speed_text(link_of(gpu))),
+         .remedy =
+             "Spread a job over GPUs on different switches, which `nvidia-smi topo -m` shows, "
+             "or upload once and pass the data on between the GPUs."});
+  }
+  if (gpu.busy_percent >= 20) {
+    found.push_back({.id = "gpu-in-use",
+                     .cost = 0.9,
+                     .title = "Another program is using the GPU",
+                     .evidence = format("It was {}% busy before the measurements, so they may be "
+                                        "too low.",
+                                        gpu.busy_percent),
+                     .remedy = "Run this again when `nvidia-smi` shows it idle."});
+  }
+}
+
+void judge_host_memory(const machine& facts, const gpu_facts& gpu, findings& found) {
+  const std::vector<by_threads>& speeds = facts.host.copy_speed;
+  if (speeds.empty() || gpu.shares_host_memory) return;
+  const by_threads best = std::ranges::max(speeds, {}, &by_threads::value);
+  const double link = link_of(gpu);
+  if (best.value < 0.75 * link) {
+    // Memory is the limit if the last doubling of threads brought little.
+    const by_threads& half = speeds[speeds.size() < 2 ? 0 : speeds.size() - 2];
+    const double more_threads = (1.0 * speeds.back().threads / half.threads) - 1;
+    const bool scales = speeds.back().value >= half.value * (1 + (0.4 * more_threads));
+    found.push_back(
+        {.id = scales ? "few-cpus" : "host-bandwidth",
+         .cost = 1 - (best.value / link),
+         .title = scales
+                      ? format("{} cannot keep the link busy",
+                               tools::count_text(static_cast<std::uint64_t>(best.threads), "CPU",
+                                                 "CPUs"))
+                      : format("Host memory gives {}, less than the link", speed_text(best.value)),
+         .evidence = format("One thread copies {}, and {} copy {}. The link takes {}, and all but "
+                            "pinned memory has to be copied on its way there.",
+                            speed_text(speeds.front().value), best.threads, speed_text(best.value),
+                            speed_text(link)),
+         .remedy = scales ? "Give the process more CPUs: check its affinity, the container's quota "
+                            "and the ranks on this node. Or keep the data in pinned memory."
+                          : "Populate more memory channels, with one module in each, and check the "
+                            "memory's speed in the firmware. Or keep the data in pinned memory."});
+  }
+  const double loaded = gpu.measured.upload_under_load;
+  if (loaded != 0 && loaded < 0.6 * gpu.measured.upload) {
+    found.push_back(
+        {.id = "link-starved",
+         .cost = 0.8 * (1 - (loaded / gpu.measured.upload)),
+         .title = "Traffic in host memory starves the link",
+         .evidence = format("Uploads fall from {} to {} while the CPUs copy memory.",
+                            speed_text(gpu.measured.upload), speed_text(loaded)),
+         .remedy = "Touch each byte once on the host: drop copies between loader, batch and pinned "
+                   "buffer, and convert on the GPU. More memory channels raise the ceiling."});
+  }
+}
+
+void judge_numa(const machine& /*facts*/, const gpu_facts& gpu, findings& found) {
+  const gpu_measurements& measured = gpu.measured;
+  if (!gpu.place.numa_node) return;
+  const bool matters = measured.far_upload != 0 && measured.far_upload < 0.8 * measured.near_upload;
+  if (gpu.place.cpus_are_near && !matters) return;
+  const double penalty = matters ? 1 - (measured.far_upload / measured.near_upload) : 0.1;
+  const std::string speeds =
+      measured.far_upload == 0
+          ? ""
+          : format(" Uploads give {} from there, and {} from another node.",
+                   speed_text(measured.near_upload), speed_text(measured.far_upload));
+  found.push_back(
+      {.id = gpu.place.cpus_are_near ? "far-memory" : "far-cpus",
+       .cost = gpu.place.cpus_are_near ? penalty / 2 : penalty,
+       .title = gpu.place.cpus_are_near ? "Memory on another NUMA node is slower to reach"
+                                        : "The process is bound to CPUs far from the GPU",
+       .evidence = format("The GPU is on NUMA node {}.{}", *gpu.place.numa_node, speeds),
+       .remedy = format("Start programs with `numactl --cpunodebind={0} --preferred={0}`, or have "
+                        "the launcher bind each rank to its GPU's node.",
+                        *gpu.place.numa_node)});
+}
+
+void judge_overlap(const machine& facts, const gpu_facts& gpu, findings& found) {
+  const gpu_measurements& measured = gpu.measured;
+  if (facts.host.launch_blocking || gpu.shares_host_memory) return;
+  const std::string evidence = format(
+      "Overlapping saves {} of what it could when each chunk is issued whole, and {} when "
+      "all uploads are issued first.",
+      percent_text(measured.overlap_by_chunk), percent_text(measured.overlap_by_stage));
+  if (std::max(measured.overlap_by_chunk, measured.overlap_by_stage) < 0.5) {
+    found.push_back({.id = "no-overlap",
+                     .cost = 0.4,
+                     .title = "Copies and kernels do not overlap",
+                     .evidence = evidence,
+                     .remedy = "Detach any debugger or profiler, and check that no other program "
+                               "uses the GPU. On Windows, turn on hardware-accelerated GPU "
+                               "scheduling."});
+  } else if (measured.overlap_by_chunk < 0.5) {
+    found.push_back(
+        {.id = "issue-order",
+         .cost = 0.3,
+         .title = "Streams overlap only if their work is issued in the right order",
+         .evidence = evidence,
+         .remedy =
+             std::string(facts.host.one_connection ? "Unset CUDA_DEVICE_MAX_CONNECTIONS. Or issue"
+                                                   : "Issue") +
+             " the next chunks' uploads before this one's download, as hr::pipeline does."});
+  }
+  if (measured.duplex < 1.1 * link_of(gpu)) {
+    found.push_back(
+        {.id = "half-duplex",
+         .cost = 0.2,
+         .title = "Uploads and downloads do not run at once",
+         .evidence = format("Both together give {}, and one alone {}. The GPU has {}.",
+                            speed_text(measured.duplex), speed_text(link_of(gpu)),
+                            tools::count_text(static_cast<std::uint64_t>(gpu.copy_engines),
+                                              "copy engine", "copy engines")),
+         .remedy = "Count on the link's speed for both ways together, and overlap copies with "
+                   "kernels rather than with each other."});
+  }
+}
+
+void judge_calls(const machine& facts, const gpu_facts& gpu, findings& found) {
+  const std::vector<by_threads>& calls = gpu.measured.call_seconds;
+  if (calls.empty() || calls.front().value < 15e-6 || facts.host.launch_blocking) return;
+  found.push_back(
+      {.id = "slow-calls",
+       .cost = 0.25,
+       .title = "CUDA calls are slow",
+       .evidence = format("Queueing a copy or a launch takes {}, where 2 to 5 us is usual.",
+                          tools::seconds_text(calls.front().value)),
+       .remedy = "Merge small copies and jobs, with hr::copy on a list or hr::queue. "
+                 "Check the CPU's power governor, and for an attached profiler."});
+}
+
+void judge_gpu(const machine& facts, const gpu_facts& gpu, findings& found) {
+  if (!gpu.failure.empty()) {
+    found.push_back({.id = "gpu-unusable",
+                     .cost = 1,
+                     .title = "The GPU could not be measured",
+                     .evidence = gpu.failure + ".",
+                     .remedy = "Check with `nvidia-smi` that it has free memory, and that no other "
+                               "process holds it exclusively."});
+    return;
+  }
+  if (!gpu.measured.verified) {
+    found.push_back(
+        {.id = "wrong-bytes",
+         .cost = 1,
+         .title = "Data came back changed",
+         .evidence = "A copy to the GPU and back did not return the bytes that were sent.",
+         .remedy = "Do not trust this machine's results. Test its memory, and look for "
+                   "Xid errors in the kernel's log."});
+  }
+  for (const auto judge :
+       {judge_pcie, judge_sharing, judge_host_memory, judge_numa, judge_overlap, judge_calls}) {
+    judge(facts, gpu, found);
+  }
+}
+
+void judge_host(const host_facts& host, findings& found) {
+  if (host.launch_blocking) {
+    found.push_back({.id = "launch-blocking",
+                     .cost = 0.6,
+                     .title = "Every launch waits for its kernel",
+                     .evidence = "CUDA_LAUNCH_BLOCKING is 1, so nothing overlaps.",
+                     .remedy = "Unset it, except to debug."});
+  }
+  if (host.wsl) {
+    found.push_back({.id = "wsl",
+                     .cost = 0.15,
+                     .title = "The GPU is reached through WSL and Windows' WDDM driver",
+                     .evidence = "That driver batches commands, and limits pinned memory.",
+                     .remedy = "Keep pinned buffers small and copies large, or use native Linux."});
+  }
+  if (host.huge_pages == "never") {
+    found.push_back(
+        {.id = "no-huge-pages",
+         .cost = 0.1,
+         .title = "Transparent huge pages are off",
+         .evidence = "Downloads into new memory, and pinning, then fault every small page.",
+         .remedy = "Write madvise to /sys/kernel/mm/transparent_hugepage/enabled."});
+  }
+  if (host.memory_bytes != 0 && host.free_memory_bytes < tools::GiB) {
+    found.push_back(
+        {.id = "little-memory",
+         .cost = 0.35,
+         .title = "Host memory is nearly used up",
+         .evidence = format("{} of {} is left, and pinned memory cannot be swapped out.",
+                            tools::bytes_text(host.free_memory_bytes),
+                            tools::bytes_text(host.memory_limit_bytes != 0 ? host.memory_limit_bytes
+                                                                           : host.memory_bytes)),
+         .remedy = "Free some, or raise the container's limit."});
+  }
+}
+
+}  // namespace
+
+double pcie_speed(int generation, int width) {
+  if (generation < 1) return 0;
+  return width * (generation < 3 ? 0.25e9 * generation : std::ldexp(0.985e9, generation - 3));
+}
+
+std::uint64_t size_reaching(const std::vector<size_speed>& sizes, double fraction) {
+  if (sizes.empty()) return 0;
+  const double best = std::ranges::max(sizes, {}, &size_speed::speed).speed;
+  return std::ranges::find_if(sizes, [=](auto size) { return size.speed >= fraction * best; })
+      ->bytes;
+}
+
+std::vector<finding> diagnose(const machine& facts) {
+  findings found;
+  if (facts.gpus.empty()) {
+    found.push_back({.id = "no-gpu",
+                     .cost = 1,
+                     .title = "No GPU can be used, so only the host was examined",
+                     .evidence = format("The reason: {}.", facts.no_gpu),
+                     .remedy = "Check that `nvidia-smi` lists one, and CUDA_VISIBLE_DEVICES. A "
+                               "container needs to be given the GPU, as with `--gpus all`."});
+  }
+  judge_host(facts.host, found);
+  for (const gpu_facts& gpu : facts.gpus) {
+    const std::size_t first = found.size();
+    judge_gpu(facts, gpu, found);
+    for (std::size_t n = first; n < found.size(); ++n) found[n].gpu = gpu.number;
+  }
+  std::ranges::stable_sort(found, std::greater(), &finding::cost);
+  return found;
+}
+
+}  // namespace doctor

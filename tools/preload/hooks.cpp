@@ -1,0 +1,157 @@
+// Stand-ins for the driver's copy functions, and for the function that hands those out.
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "preload/divert.hpp"
+#include "preload/symbols.hpp"
+
+// The linker's names for where this library starts, and where its code ends.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, modernize-avoid-c-arrays)
+extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[], etext[];
+
+namespace preload {
+namespace {
+
+struct hooked_function {
+  const char* symbol;
+  const char* name;  ///< As `cuGetProcAddress` knows it.
+  int version;       ///< At which it got this signature.
+  claim way = claim::none;
+  bool async = false;
+  bool per_thread = false;
+};
+
+constexpr std::size_t finders = 2;  // They come first.
+
+constexpr auto functions = std::to_array<hooked_function>({
+    {"cuGetProcAddress", "cuGetProcAddress", 11030},
+    {"cuGetProcAddress_v2", "cuGetProcAddress", 12000},
+    {"cuMemcpy", "cuMemcpy", 4000},
+    {"cuMemcpyAsync", "cuMemcpyAsync", 4000, claim::none, true},
+    {"cuMemcpyHtoD_v2", "cuMemcpyHtoD", 3020, claim::upload},
+    {"cuMemcpyHtoDAsync_v2", "cuMemcpyHtoDAsync", 3020, claim::upload, true},
+    {"cuMemcpyDtoH_v2", "cuMemcpyDtoH", 3020, claim::download},
+    {"cuMemcpyDtoHAsync_v2", "cuMemcpyDtoHAsync", 3020, claim::download, true},
+    {"cuMemcpy_ptds", "cuMemcpy", 7000, claim::none, false, true},
+    {"cuMemcpyAsync_ptsz", "cuMemcpyAsync", 7000, claim::none, true, true},
+    {"cuMemcpyHtoD_v2_ptds", "cuMemcpyHtoD", 7000, claim::upload, false, true},
+    {"cuMemcpyHtoDAsync_v2_ptsz", "cuMemcpyHtoDAsync", 7000, claim::upload, true, true},
+    {"cuMemcpyDtoH_v2_ptds", "cuMemcpyDtoH", 7000, claim::download, false, true},
+    {"cuMemcpyDtoHAsync_v2_ptsz", "cuMemcpyDtoHAsync", 7000, claim::download, true, true},
+});
+
+/// A function may have several implementations: the driver's, and those of other interposers, which
+/// in turn find the driver's through us. Each gets a hook of its own, or calls would go in a
+/// circle. The first is the one that we export.
+constexpr std::size_t hooks_each = 4;
+constinit std::array<std::array<std::atomic<void*>, hooks_each>, functions.size()> targets{};
+
+void* hook_at(std::size_t function, void* real) noexcept;
+
+constexpr std::size_t index_of(const char* symbol) {
+  std::size_t index = 0;
+  while (index < functions.size() && __builtin_strcmp(functions[index].symbol, symbol) != 0)
+    ++index;
+  return index;
+}
+
+template <class... Arguments>
+CUresult call_real(std::size_t function, std::size_t hook, Arguments... arguments) {
+  void* const real = find_once(targets[function][hook],
+                               [function] { return next_function(functions[function].symbol); });
+  if (real == nullptr) return CUDA_ERROR_NOT_INITIALIZED;
+  return reinterpret_cast<CUresult (*)(Arguments...)>(real)(arguments...);
+}
+
+/// `stream` is one argument or none.
+template <std::size_t Function, std::size_t Hook, class... Stream>
+CUresult on_copy(CUdeviceptr dst, CUdeviceptr src, std::size_t bytes, Stream... stream) {
+  constexpr hooked_function self = functions[Function];
+  copy_call call{.dst = dst, .src = src, .bytes = bytes, .way = self.way, .async = self.async};
+  ((call.stream = stream), ...);
+  if (call.stream == nullptr)
+    call.stream = self.per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+  return divert(call) ? CUDA_SUCCESS : call_real(Function, Hook, dst, src, bytes, stream...);
+}
+
+/// An answer is hooked only if the driver gives the same at the version whose signature we know.
+template <std::size_t Function, std::size_t Hook, class... Status>
+CUresult on_find(const char* name, void** found, int version, cuuint64_t flags, Status... status) {
+  const CUresult result = call_real(Function, Hook, name, found, version, flags, status...);
+  if (result != CUDA_SUCCESS || *found == nullptr) return result;
+  const bool per_thread = (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) != 0;
+  for (std::size_t index = 0; index < functions.size(); ++index) {
+    const hooked_function& each = functions[index];
+    if (std::strcmp(each.name, name) != 0) continue;
+    if (index >= finders && each.per_thread != per_thread) continue;
+    void* known = nullptr;
+    call_real(Function, Hook, name, &known, each.version, flags, Status{}...);
+    if (known == *found) *found = hook_at(index, known);
+  }
+  return result;
+}
+
+template <std::size_t Function, std::size_t Hook>
+void* hook_address() {
+  if constexpr (Function == 0) {
+    return reinterpret_cast<void*>(&on_find<Function, Hook>);
+  } else if constexpr (Function == 1) {
+    return reinterpret_cast<void*>(&on_find<Function, Hook, CUdriverProcAddressQueryResult*>);
+  } else if constexpr (functions[Function].async) {
+    return reinterpret_cast<void*>(&on_copy<Function, Hook, CUstream>);
+  } else {
+    return reinterpret_cast<void*>(&on_copy<Function, Hook>);
+  }
+}
+
+void* hook_at(std::size_t function, void* real) noexcept {
+  const auto* const address = static_cast<const char*>(real);
+  if (address >= __ehdr_start && address < etext) return real;  // Once is enough.
+  const auto addresses = []<std::size_t... N>(std::index_sequence<N...>) {
+    return std::array{hook_address<N / hooks_each, N % hooks_each>()...};
+  }(std::make_index_sequence<functions.size() * hooks_each>());
+  for (std::size_t hook = 1; hook < hooks_each; ++hook) {
+    void* taken = nullptr;
+    if (targets[function][hook].compare_exchange_strong(taken, real) || taken == real) {
+      return addresses[(function * hooks_each) + hook];
+    }
+  }
+  return real;
+}
+
+}  // namespace
+
+bool is_hooked(const char* symbol) noexcept {
+  return index_of(symbol) < functions.size();
+}
+
+void* hook_for(const char* symbol, void* real) noexcept {
+  return hook_at(index_of(symbol), real);
+}
+
+// For programs that link the driver. cuda.h declares these names in its own ways, hence the labels.
+#define HEADRACE_EXPORT(symbol, hook, parameters, ...)                                   \
+  [[gnu::visibility("default")]] CUresult exported_##symbol parameters __asm__(#symbol); \
+  CUresult exported_##symbol parameters {                                                \
+    return hook<index_of(#symbol), 0>(__VA_ARGS__);                                      \
+  }
+#define HEADRACE_EXPORT_COPIES(blocking, async)                                                  \
+  HEADRACE_EXPORT(blocking, on_copy, (CUdeviceptr d, CUdeviceptr s, std::size_t n), d, s, n)     \
+  HEADRACE_EXPORT(async, on_copy, (CUdeviceptr d, CUdeviceptr s, std::size_t n, CUstream on), d, \
+                  s, n, on)
+
+HEADRACE_EXPORT(cuGetProcAddress, on_find, (const char* n, void** f, int v, cuuint64_t flags), n, f,
+                v, flags)
+HEADRACE_EXPORT(cuGetProcAddress_v2, on_find,
+                (const char* n, void** f, int v, cuuint64_t flags,
+                 CUdriverProcAddressQueryResult* status),
+                n, f, v, flags, status)
+HEADRACE_EXPORT_COPIES(cuMemcpy, cuMemcpyAsync)
+HEADRACE_EXPORT_COPIES(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2)
+HEADRACE_EXPORT_COPIES(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2)
+HEADRACE_EXPORT_COPIES(cuMemcpy_ptds, cuMemcpyAsync_ptsz)
+HEADRACE_EXPORT_COPIES(cuMemcpyHtoD_v2_ptds, cuMemcpyHtoDAsync_v2_ptsz)
+HEADRACE_EXPORT_COPIES(cuMemcpyDtoH_v2_ptds, cuMemcpyDtoHAsync_v2_ptsz)
+
+}  // namespace preload

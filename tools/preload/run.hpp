@@ -1,0 +1,18 @@
+/// `headrace run`.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/child.hpp"
+
+namespace preload {
+
+struct options {
+  std::vector<std::string> command;
+  bool quiet = false;
+};
+
+tools::ending run(const options& chosen);
+
+}  // namespace preload

@@ -1,0 +1,88 @@
+// The hook on `dlsym`, through which the CUDA runtime, static or shared, finds the driver.
+#include "preload/symbols.hpp"
+
+#include <initializer_list>
+
+namespace preload {
+namespace {
+
+void* find_and_hook(void* handle, const char* name) {
+  void* const real = real_dlsym()(handle, name);
+  return real != nullptr ? hook_for(name, real) : nullptr;
+}
+
+}  // namespace
+
+lookup real_dlsym() noexcept {
+  static constinit std::atomic<lookup> real{nullptr};
+  return find_once(real, [] {
+    void* found = nullptr;
+    for (const char* version : {"GLIBC_2.34", "GLIBC_2.17", "GLIBC_2.2.5"}) {
+      if (found == nullptr) found = dlvsym(RTLD_NEXT, "dlsym", version);
+    }
+    return found;
+  });
+}
+
+void* next_function(const char* name) noexcept {
+  if (void* const next = real_dlsym()(RTLD_NEXT, name)) return next;
+  void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);  // Never closed.
+  return driver != nullptr ? real_dlsym()(driver, name) : nullptr;
+}
+
+/// Sanitizers come here before the C library is ready, so the usual path calls nothing of it. A
+/// search of the global scope needs no help: it finds the hooks that we export.
+extern "C" [[gnu::used]] lookup headrace_choose_dlsym(void* handle, const char* name) noexcept {
+  const bool ours = handle != RTLD_DEFAULT && handle != RTLD_NEXT && name != nullptr &&
+                    name[0] == 'c' && name[1] == 'u' && is_hooked(name);
+  return ours ? find_and_hook : real_dlsym();
+}
+
+}  // namespace preload
+
+// `dlsym` takes its scope from its return address, so it has to be jumped to, and not called.
+asm(R"(
+  .pushsection .text
+  .globl dlsym
+  .type dlsym, %function
+  .p2align 4
+dlsym:
+  .cfi_startproc
+)"
+#ifdef __x86_64__
+    R"(
+  endbr64
+  sub $24, %rsp
+  .cfi_adjust_cfa_offset 24
+  mov %rdi, (%rsp)
+  mov %rsi, 8(%rsp)
+  call headrace_choose_dlsym
+  mov (%rsp), %rdi
+  mov 8(%rsp), %rsi
+  add $24, %rsp
+  .cfi_adjust_cfa_offset -24
+  jmp *%rax
+)"
+#elif defined(__aarch64__)
+    R"(
+  hint 34  // bti c
+  stp x29, x30, [sp, -32]!
+  .cfi_adjust_cfa_offset 32
+  .cfi_rel_offset x30, 8
+  stp x0, x1, [sp, 16]
+  bl headrace_choose_dlsym
+  mov x16, x0
+  ldp x0, x1, [sp, 16]
+  ldp x29, x30, [sp], 32
+  .cfi_adjust_cfa_offset -32
+  .cfi_restore x30
+  br x16
+)"
+#else
+#error "the hook on dlsym is written for x86-64 and aarch64"
+#endif
+    R"(
+  .cfi_endproc
+  .size dlsym, . - dlsym
+  .popsection
+)");

@@ -1,0 +1,76 @@
+/// What one process did, arranged for the rules.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "profile/trace.hpp"
+
+namespace profile {
+
+constexpr double in_seconds(std::int64_t nanoseconds) {
+  return static_cast<double>(nanoseconds) * 1e-9;
+}
+
+/// The times at which at least one of some events was going on.
+class busy_times {
+ public:
+  /// Events come in the order of their starts.
+  void add(const event& next);
+  [[nodiscard]] double seconds_within(std::int64_t start, std::int64_t end) const {
+    return end > start ? in_seconds(before(end) - before(start)) : 0;
+  }
+  [[nodiscard]] double seconds() const { return in_seconds(before(INT64_MAX)); }
+
+ private:
+  struct stretch {
+    std::int64_t start;
+    std::int64_t end;
+    std::int64_t earlier;  ///< The length of all those before it.
+  };
+
+  [[nodiscard]] std::int64_t before(std::int64_t time) const;
+
+  std::vector<stretch> stretches_;
+};
+
+using event_list = std::vector<const event*>;
+
+/// Every list is in the order of the starts.
+class activity {
+ public:
+  activity(const trace& whole, std::span<const event> events);
+
+  /// Null if it was not recorded. A call with several pieces of work gives the first.
+  [[nodiscard]] const event* work_of(const event& call) const;
+  [[nodiscard]] const event* call_of(const event& piece) const;
+
+  /// A call that copies across the link, with what only its work says filled in. For any other,
+  /// an event that does not cross the link.
+  [[nodiscard]] event copy_facts(const event& call) const;
+
+  /// When earlier work stopped holding up a call. That is its start if none did.
+  [[nodiscard]] std::int64_t turn_of(const event& call) const;
+
+  /// The part of some time in which no kernel ran, so that the GPU was waiting too.
+  [[nodiscard]] double exposed(std::int64_t start, std::int64_t end) const {
+    return end > start ? in_seconds(end - start) - kernels.seconds_within(start, end) : 0;
+  }
+
+  const trace& run;
+  event_list calls;
+  event_list work;
+  std::unordered_map<std::uint32_t, event_list> threads;
+  busy_times kernels;
+  busy_times link;
+  double seconds = 0;  ///< From the first event after start-up to the last.
+
+ private:
+  std::unordered_map<std::uint32_t, const event*> calls_by_id_;
+  std::unordered_map<std::uint32_t, const event*> work_by_id_;
+  std::vector<std::int64_t> work_ends_;  // Sorted.
+};
+
+}  // namespace profile

@@ -1,0 +1,142 @@
+#include "profile/analysis/analysis.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "common/text.hpp"
+#include "profile/analysis/rules.hpp"
+
+namespace profile {
+namespace {
+
+/// A cause is reported for a process if it accounts for both of these.
+constexpr double least_seconds = 0.002;
+constexpr double least_share = 0.03;
+
+constexpr std::size_t sites_shown = 3;
+
+struct account {
+  std::vector<charge> charges;
+  double process_seconds = 0;
+};
+
+/// Stacks that share their first frame are one line of the program, and its worst stands for them.
+std::vector<blamed_site> worst_sites(const trace& run, const std::vector<charge>& charges) {
+  std::map<std::string_view, blamed_site> lines;
+  double sampled = 0;
+  for (const charge& each : charges) {
+    const call_site& site = run.sites[each.call->site];
+    if (site.empty() || each.lost <= 0) continue;
+    lines.try_emplace(site.front(), blamed_site{.site = each.call->site}).first->second.share +=
+        each.lost;
+    sampled += each.lost;
+  }
+  std::vector<blamed_site> sites;
+  for (const auto& [line, blamed] : lines) {
+    if (blamed.share >= 0.05 * sampled || lines.size() > 20) {
+      sites.push_back({.site = blamed.site, .share = blamed.share / sampled});
+    }
+  }
+  std::ranges::stable_sort(sites, std::greater(), &blamed_site::share);
+  sites.resize(std::min(sites.size(), sites_shown));
+  return sites;
+}
+
+finding sum_up(const trace& run, cause why, account& owed) {
+  std::ranges::sort(owed.charges, {}, [](const charge& c) { return std::pair(-c.lost, c.call); });
+  charge total{.why = why, .call = nullptr};
+  std::vector<std::uint32_t> events;
+  for (const charge& each : owed.charges) {
+    total.bytes += each.bytes;
+    total.took += each.took;
+    total.ideal += each.ideal;
+    total.lost += each.lost;
+    events.push_back(static_cast<std::uint32_t>(each.call - run.events.data()));
+  }
+  using tools::seconds_text;
+  const auto count = static_cast<double>(events.size());
+  std::string evidence = fmt::format(
+      fmt::runtime(wording_of(why).evidence),
+      fmt::arg("copies", tools::count_text(events.size(), "copy", "copies")),
+      fmt::arg("calls", tools::count_text(events.size(), "call", "calls")),
+      fmt::arg("bytes", tools::bytes_text(total.bytes)), fmt::arg("took", seconds_text(total.took)),
+      fmt::arg("ideal", seconds_text(total.ideal)),
+      fmt::arg("took_each", seconds_text(total.took / count)),
+      fmt::arg("ideal_each", seconds_text(total.ideal / count)),
+      fmt::arg("speed", tools::speed_text(static_cast<double>(total.bytes) / total.took)));
+  return {.why = why,
+          .seconds = total.lost,
+          .share = total.lost / std::max(total.lost, owed.process_seconds),
+          .evidence = std::move(evidence),
+          .sites = worst_sites(run, owed.charges),
+          .events = std::move(events)};
+}
+
+void add_process(const activity& process, analysis& result, std::map<cause, account>& accounts) {
+  result.seconds += process.seconds;
+  result.kernel_seconds += process.kernels.seconds();
+  result.link_seconds += process.link.seconds();
+  const auto count_bytes = [&result](const event& copy) {
+    if (copy.way == direction::upload) result.uploaded += copy.bytes;
+    if (copy.way == direction::download) result.downloaded += copy.bytes;
+  };
+  for (const event* piece : process.work) count_bytes(*piece);
+  for (const event* call : process.calls) {
+    if (process.work_of(*call) == nullptr) count_bytes(*call);
+  }
+
+  std::map<cause, std::vector<charge>> charges;
+  for (const auto judge :
+       {judge_copies, judge_startup, judge_pinning, judge_contention, judge_overlap}) {
+    judge(process, [&charges](const charge& each) { charges[each.why].push_back(each); });
+  }
+  for (const auto& [why, list] : charges) {
+    double lost = 0;
+    for (const charge& each : list) lost += each.lost;
+    if (lost < least_seconds || lost < least_share * process.seconds) continue;
+    std::ranges::copy(list, std::back_inserter(accounts[why].charges));
+    accounts[why].process_seconds += process.seconds;
+  }
+}
+
+std::string verdict_on(const trace& run, const analysis& result) {
+  if (run.events.empty()) {
+    return run.processes.empty() ? "No process started CUDA, so there is nothing to explain."
+                                 : "No CUDA call was recorded, so there is nothing to explain.";
+  }
+  double lost = 0;
+  for (const finding& each : result.findings) lost += is_loss(each.why) ? each.seconds : 0;
+  if (lost > 0) {
+    lost = std::min(lost, result.seconds);
+    return fmt::format("Transfers and calls lose about {} of the {} in which CUDA was in use.",
+                       tools::seconds_text(lost), tools::seconds_text(result.seconds));
+  }
+  if (result.link_seconds > std::max(result.seconds / 2, result.kernel_seconds)) {
+    return "Nothing is wrong with how this program copies, but the link is busy most of the time. "
+           "To go faster, move fewer bytes.";
+  }
+  return "Transfers are not your problem.";
+}
+
+}  // namespace
+
+analysis analyze(const trace& run) {
+  analysis result;
+  std::map<cause, account> accounts;
+  for (auto first = run.events.begin(); first != run.events.end();) {
+    const auto last =
+        std::ranges::upper_bound(first, run.events.end(), first->process, {}, &event::process);
+    add_process(activity(run, {first, last}), result, accounts);
+    first = last;
+  }
+  for (auto& [why, owed] : accounts) result.findings.push_back(sum_up(run, why, owed));
+  std::ranges::stable_sort(result.findings, {}, [](const finding& each) {
+    return std::pair(!is_loss(each.why), -each.seconds);
+  });
+  result.verdict = verdict_on(run, result);
+  return result;
+}
+
+}  // namespace profile

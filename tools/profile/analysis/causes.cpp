@@ -1,0 +1,87 @@
+#include "profile/analysis/causes.hpp"
+
+#include <array>
+
+namespace profile {
+namespace {
+
+constexpr std::string_view took_turns =
+    "Copies and kernels took turns for {took}. Side by side they would need {ideal}.";
+
+constexpr auto wordings = std::to_array<wording>({
+    {"pageable-copies", "Copies of pageable memory",
+     "{copies} of {bytes} in all took {took}, at {speed}. The link needs {ideal}.",
+     "Start the program with `headrace run`, which needs no change to it. Or copy with hr::copy, "
+     "hr.to_device or hr.to_host, or from a pinned buffer that you keep."},
+    {"untouched-pages", "Downloads into memory that had never been touched",
+     "{copies} of {bytes} in all took {took}, at {speed}, since every page faulted. The link needs "
+     "{ideal}.",
+     "Download into one buffer again and again, best a pinned one: hr.to_host(x, out=buffer), or "
+     "buffer.copy_(x) for x.cpu(). If it must be new memory, `headrace run`, hr::copy and "
+     "hr.to_host fault it in on many threads."},
+    {"small-copies", "Runs of small copies",
+     "{copies} of {bytes} in all took {took}, at {took_each} each. Merged, they need {ideal}.",
+     "Make each run one copy: keep the pieces in one buffer, or pass them all to hr::copy, or the "
+     "whole list or dict to hr.to_device or hr.to_host."},
+    {"contention", "Threads slowed each other's CUDA calls",
+     "{calls} took {took_each} each while another thread was in the driver, against {ideal_each} "
+     "undisturbed.",
+     "Make fewer and larger calls, from fewer threads: hr::queue merges small jobs from any "
+     "thread, and hr::batcher or a CUDA graph merges their launches. Keep cudaMalloc, cudaFree and "
+     "pinning out of busy threads."},
+    {"repeated-pinning", "Memory is pinned and released again and again",
+     "{calls} pinned {bytes} after earlier pins had been released, and took {took} with those "
+     "releases.",
+     "Pin a buffer once and keep it. For memory that is copied only once or twice, do not pin at "
+     "all: hr::copy and hr.to_device reach the link without."},
+    {"no-overlap/one-stream", "Copies and kernels did not overlap: they share one stream",
+     took_turns,
+     "Copy the next piece on another stream, from pinned memory, while this one is computed. "
+     "hr::pipeline and hr.prefetch do that for any memory."},
+    {"no-overlap/default-stream", "Streams did not overlap: the default stream came between them",
+     took_turns,
+     "Work on the legacy default stream waits for the other streams, and they wait for it. Give "
+     "this call a stream, or create the others with cudaStreamNonBlocking, or compile with "
+     "--default-stream per-thread."},
+    {"no-overlap/host-waits", "Streams did not overlap: the host waited before it queued more",
+     took_turns,
+     "Queue the next piece's work before this wait, and wait only for the stream whose buffer or "
+     "result is needed."},
+    {"no-overlap/blocking-copies", "Streams did not overlap: their copies block the host",
+     took_turns,
+     "A copy blocks if its memory is pageable, even with Async in its name. Use hr::copy_async, "
+     "or cudaMemcpyAsync on pinned memory."},
+    {"no-overlap/allocations", "Streams did not overlap: allocating or freeing waits for the GPU",
+     took_turns, "Allocate before the loop and free after it, or use cudaMallocAsync."},
+    {"no-overlap/event-waits", "Streams did not overlap: each waits for an event of the one before",
+     took_turns,
+     "Wait only for the work whose result or buffer is needed. With a second set of buffers, the "
+     "next copy need not wait for this kernel."},
+    {"no-overlap/issue-order", "Streams did not overlap: the GPU served them in the order of issue",
+     took_turns,
+     "The work was queued in time, but stood behind another stream's in one of the GPU's queues. "
+     "Queue the next uploads before this piece's download, and check CUDA_DEVICE_MAX_CONNECTIONS "
+     "and `headrace doctor`."},
+    {"no-overlap/issued-late", "Streams did not overlap: the host queued their work too late",
+     took_turns,
+     "Each piece had ended before the next was queued. Prepare the pieces ahead, on another "
+     "thread, or make them larger. CUDA_LAUNCH_BLOCKING=1 has this effect too."},
+    {"waiting-for-kernels", "Copies that look slow were waiting for kernels",
+     "{copies} of {bytes} in all took {took}, of which the copying was {ideal}.",
+     "The time belongs to the kernels queued earlier, so look there. To time a copy alone, "
+     "synchronize before it."},
+    {"waiting-for-startup", "A copy that looks slow was waiting for CUDA to start",
+     "The line with {copies} of {bytes} took {took}, of which the copying was {ideal}.",
+     "A process pays this once, in its first CUDA call. To time a copy alone, make another call "
+     "first, such as cudaFree(0)."},
+});
+
+static_assert(wordings.size() == static_cast<std::size_t>(cause::waiting_for_startup) + 1);
+
+}  // namespace
+
+const wording& wording_of(cause why) {
+  return wordings[static_cast<std::size_t>(why)];
+}
+
+}  // namespace profile

@@ -1,0 +1,135 @@
+// Why single copies, and runs of them, took longer than the link needs.
+#include <algorithm>
+
+#include "profile/analysis/rules.hpp"
+
+namespace profile {
+namespace {
+
+constexpr std::size_t shortest_run = 16;
+
+void judge_large_copy(const activity& process, const event& call, const event& copy,
+                      const ledger& blame) {
+  if (copy.memory != host_memory::pageable) return;
+  const std::int64_t turn = process.turn_of(call);
+  const double ideal = process.run.link.seconds_for(copy.way, copy.bytes);
+  const double took = in_seconds(call.end - turn);
+  if (took < 1.5 * ideal) return;
+  blame({.why = copy.untouched ? cause::untouched_pages : cause::pageable_copies,
+         .call = &call,
+         .bytes = copy.bytes,
+         .took = took,
+         .ideal = ideal,
+         .lost = std::max(0.0, process.exposed(turn, call.end) - ideal)});
+}
+
+/// A copy that spent most of its call behind kernels.
+void judge_wait(const activity& process, const event& call, const event& copy,
+                const ledger& blame) {
+  const double waited = process.kernels.seconds_within(call.start, process.turn_of(call));
+  const double took = in_seconds(call.duration());
+  if (waited < 100e-6 || waited < took / 2) return;
+  blame({.why = cause::waiting_for_kernels,
+         .call = &call,
+         .bytes = copy.bytes,
+         .took = took,
+         .ideal = took - waited,
+         .lost = waited});
+}
+
+/// Small copies of a thread in one direction, with nothing but waits between them.
+class small_run {
+ public:
+  small_run(const activity& process, const ledger& blame) : process_(process), blame_(blame) {}
+
+  void add_copy(const event& call, const event& copy) {
+    if (copy.way != way_) finish();
+    way_ = copy.way;
+    // A queued copy costs the longer of its call and its turn on the copy engine.
+    const event* const work = process_.work_of(call);
+    const std::int64_t turn = copies_.empty() ? process_.turn_of(call) : call.start;
+    const double on_gpu = work != nullptr ? process_.exposed(work->start, work->end) : 0;
+    copies_.push_back({.why = cause::small_copies,
+                       .call = &call,
+                       .bytes = copy.bytes,
+                       .took = std::max(process_.exposed(turn, call.end), on_gpu)});
+  }
+
+  /// PyTorch, for one, waits after every copy. A longer wait is for something else.
+  void add_wait(const event& call) {
+    if (copies_.empty() || call.duration() > 200'000) return;
+    copies_.back().took += process_.exposed(call.start, call.end);
+  }
+
+  void finish() {
+    if (copies_.size() >= shortest_run) {
+      const double latency = process_.run.link.latency;
+      for (charge& each : copies_) {
+        each.ideal = process_.run.link.seconds_for(way_, each.bytes) - latency +
+                     (latency / static_cast<double>(copies_.size()));
+        each.lost = std::max(0.0, each.took - each.ideal);
+        blame_(each);
+      }
+    }
+    copies_.clear();
+  }
+
+ private:
+  const activity& process_;
+  const ledger& blame_;
+  direction way_ = direction::unknown;
+  std::vector<charge> copies_;
+};
+
+}  // namespace
+
+void judge_copies(const activity& process, const ledger& blame) {
+  for (const auto& [thread, calls] : process.threads) {
+    small_run run(process, blame);
+    for (const event* call : calls) {
+      const event copy = process.copy_facts(*call);
+      if (copy.crosses_link()) {
+        judge_wait(process, *call, copy, blame);
+        if (copy.bytes < small_copy_bytes) {
+          run.add_copy(*call, copy);
+        } else {
+          judge_large_copy(process, *call, copy, blame);
+        }
+      } else if (call->kind == event_kind::wait) {
+        run.add_wait(*call);
+      } else if (call->kind == event_kind::launch) {
+        run.finish();
+      }
+    }
+    run.finish();
+  }
+}
+
+// CUDA starts inside the first call that needs it. If that line of the program is a copy, as
+// `.cuda()` often is, whoever times the line blames the copy.
+void judge_startup(const activity& process, const ledger& blame) {
+  const auto line_of = [&process](const event& call) {
+    const call_site& site = process.run.sites[call.site];
+    return site.empty() ? std::string_view() : std::string_view(site.front());
+  };
+  for (const auto& [thread, calls] : process.threads) {
+    const event* first = nullptr;
+    for (const event* call : calls) {
+      if (first != nullptr && line_of(*call) != line_of(*first)) first = nullptr;
+      if (first == nullptr && call->kind == event_kind::startup && !line_of(*call).empty()) {
+        first = call;
+      }
+      const event copy = process.copy_facts(*call);
+      if (first == nullptr || !copy.crosses_link()) continue;
+      blame({.why = cause::waiting_for_startup,
+             .call = call,
+             .bytes = copy.bytes,
+             .took = in_seconds(call->end - first->start),
+             .ideal = in_seconds(call->duration()),
+             .lost = in_seconds(call->start - first->start)});
+      first = nullptr;
+    }
+  }
+}
+
+}  // namespace profile

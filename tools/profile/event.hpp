@@ -1,0 +1,58 @@
+/// One thing that a program did: a call of the driver, or work on a GPU.
+#pragma once
+
+#include <cstdint>
+
+namespace profile {
+
+enum class event_kind : std::uint8_t {
+  none,
+  // Calls.
+  copy_call,
+  launch,
+  wait,  ///< For a stream, an event or the whole GPU.
+  stream_wait,
+  pin,
+  unpin,
+  allocation,  ///< Or its release, on the GPU.
+  startup,
+  other_call,
+  // Work.
+  kernel,
+  copy,
+  fill,
+  // Only in a spool.
+  text,
+  command_line,
+  gpu_address,
+  legacy_stream,
+  problem,
+};
+
+enum class direction : std::uint8_t { unknown, upload, download, other };
+enum class host_memory : std::uint8_t { unknown, pageable, pinned, managed };
+
+struct alignas(64) event {
+  std::int64_t start = 0;  ///< In nanoseconds.
+  std::int64_t end = 0;
+  std::uint64_t bytes = 0;
+  std::uint32_t process = 0;
+  std::uint32_t lane = 0;         ///< A call's thread, or the stream of work.
+  std::uint32_t correlation = 0;  ///< Shared by a call and its work, within a process.
+  std::uint32_t name = 0;
+  std::uint32_t site = 0;  ///< 0 if the call's stack was not sampled.
+  std::uint16_t gpu = 0;
+  event_kind kind = event_kind::none;
+  direction way = direction::unknown;
+  host_memory memory = host_memory::unknown;
+  bool untouched = false;  ///< Most of a download's destination had no pages yet.
+  bool legacy = false;     ///< The stream is the legacy default stream.
+
+  [[nodiscard]] std::int64_t duration() const { return end - start; }
+  [[nodiscard]] bool is_work() const { return kind >= event_kind::kernel; }
+  [[nodiscard]] bool crosses_link() const {
+    return way == direction::upload || way == direction::download;
+  }
+};
+
+}  // namespace profile

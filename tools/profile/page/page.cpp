@@ -1,0 +1,136 @@
+#include <fmt/core.h>
+
+#include <cstring>
+
+#include "common/files.hpp"
+#include "common/json.hpp"
+#include "common/text.hpp"
+#include "page_parts.hpp"  // Generated from the files beside this one.
+#include "profile/summary.hpp"
+#include "profile/trace_words.hpp"
+
+namespace profile {
+namespace {
+
+using tools::json;
+
+/// As timeline.js reads it.
+struct drawn_event {
+  double start;  // Microseconds.
+  double duration;
+  double bytes;
+  std::uint32_t name;
+  std::uint32_t site;
+  std::uint8_t kind;
+  std::uint8_t way;
+  std::uint8_t memory;
+  std::uint8_t finding;  // From 1, or 0.
+};
+
+constexpr std::size_t drawn_bytes = 36;
+static_assert(offsetof(drawn_event, finding) + 1 == drawn_bytes && drawn_bytes % 3 == 0);
+
+void put_base64(std::FILE* to, const drawn_event& each) {
+  constexpr std::string_view digits =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::array<unsigned char, drawn_bytes> bytes{};
+  std::memcpy(bytes.data(), &each, drawn_bytes);
+  std::array<char, drawn_bytes / 3 * 4> text{};
+  for (std::size_t n = 0; n < drawn_bytes / 3; ++n) {
+    const unsigned bits =
+        (bytes[3 * n] * 65536U) + (bytes[(3 * n) + 1] * 256U) + bytes[(3 * n) + 2];
+    for (std::size_t k = 0; k < 4; ++k) text[(4 * n) + k] = digits[(bits >> (18 - (6 * k))) & 63U];
+  }
+  tools::put(to, {text.data(), text.size()});
+}
+
+/// With no `<` in it, no text can end the element that holds it.
+std::string script_safe(const json& value) {
+  std::string safe;
+  for (const char letter : tools::json_text(value)) {
+    if (letter == '<') {
+      safe += "\\u003c";
+    } else {
+      safe += letter;
+    }
+  }
+  return safe;
+}
+
+json findings_of(const trace& run, const analysis& result) {
+  json findings = json::array();
+  for (const finding& each : result.findings) {
+    const wording& words = wording_of(each.why);
+    const event& worst = run.events[each.events.front()];
+    json sites = json::array();
+    for (const blamed_site& blamed : each.sites) sites.push_back({blamed.site, blamed.share});
+    findings.push_back({{"title", words.title},
+                        {"cost", cost_of(each)},
+                        {"lost", is_loss(each.why)},
+                        {"evidence", each.evidence},
+                        {"remedy", words.remedy},
+                        {"sites", sites},
+                        {"start", static_cast<double>(worst.start) / 1000},
+                        {"end", static_cast<double>(worst.end) / 1000}});
+  }
+  return findings;
+}
+
+}  // namespace
+
+void write_page(const trace& run, const analysis& result, std::FILE* to) {
+  const std::vector<track> tracks = tracks_of(run);
+  json rows = json::array();
+  for (const track& each : tracks) {
+    const auto command = run.processes.find(each.process);
+    const std::string process = fmt::format("process {}: {}", each.process,
+                                            command != run.processes.end() ? command->second : "");
+    const bool starts = &each == tracks.data() || (&each - 1)->process != each.process;
+    if (starts) rows.push_back({{"heading", process}, {"count", 0}});
+    rows.push_back({{"label", each.label}, {"count", each.events.size()}});
+  }
+  const json about{{"command", tools::command_text(run.command)},
+                   {"overview", overview_of(run, result)},
+                   {"warnings", run.warnings},
+                   {"verdict", result.verdict},
+                   {"findings", findings_of(run, result)},
+                   {"rows", rows},
+                   {"names", run.names},
+                   {"sites", run.sites},
+                   {"kinds", kind_words},
+                   {"ways", way_words},
+                   {"memories", memory_words}};
+
+  std::vector<std::uint8_t> finding_of(run.events.size());
+  for (std::size_t n = result.findings.size(); n-- > 0;) {
+    for (const std::uint32_t index : result.findings[n].events) {
+      finding_of[index] = static_cast<std::uint8_t>(n + 1);
+    }
+  }
+
+  tools::put(to, page_html);
+  tools::put(to, "<script type=\"application/json\" id=\"about\">" + script_safe(about));
+  // Browsers limit the length of a string, so the events come in parts.
+  constexpr std::size_t part_events = 65536;
+  std::size_t written = 0;
+  for (const track& row : tracks) {
+    for (const std::uint32_t index : row.events) {
+      if (written++ % part_events == 0) {
+        tools::put(to, "</script>\n<script type=\"text/plain\" class=\"events\">");
+      }
+      const event& each = run.events[index];
+      put_base64(to, {.start = static_cast<double>(each.start) / 1000,
+                      .duration = static_cast<double>(each.duration()) / 1000,
+                      .bytes = static_cast<double>(each.bytes),
+                      .name = each.name,
+                      .site = each.site,
+                      .kind = static_cast<std::uint8_t>(each.kind),
+                      .way = static_cast<std::uint8_t>(each.way),
+                      .memory = static_cast<std::uint8_t>(each.memory),
+                      .finding = finding_of[index]});
+    }
+  }
+  tools::put(to, fmt::format("</script>\n<script>\n{}\n{}</script>\n", timeline_js, page_js));
+}
+
+}  // namespace profile

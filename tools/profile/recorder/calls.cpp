@@ -1,0 +1,235 @@
+// Records calls of the driver. The runtime's end up there too.
+#include <cudaTypedefs.h>
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <exception>
+#include <string_view>
+#include <vector>
+
+#include "profile/recorder/recorder.hpp"
+#include "profile/recorder/stacks.hpp"
+
+namespace profile {
+namespace {
+
+/// Which of a function's arguments we read.
+enum class arguments : std::uint8_t { none, dst_src_bytes, pointer_bytes };
+
+struct call_rule {
+  std::string_view prefix;
+  event_kind kind;
+  arguments shape = arguments::none;
+};
+
+/// The first that fits counts.
+constexpr auto call_rules = std::to_array<call_rule>({
+    {"cuMemcpyHtoD_v2", event_kind::copy_call, arguments::dst_src_bytes},
+    {"cuMemcpyDtoH_v2", event_kind::copy_call, arguments::dst_src_bytes},
+    {"cuMemcpyHtoDAsync_v2", event_kind::copy_call, arguments::dst_src_bytes},
+    {"cuMemcpyDtoHAsync_v2", event_kind::copy_call, arguments::dst_src_bytes},
+    {"cuMemcpyAsync_", event_kind::copy_call, arguments::dst_src_bytes},
+    {"cuMemcpy_", event_kind::copy_call, arguments::dst_src_bytes},
+    {"cuMemcpy", event_kind::copy_call},
+    {"cuLaunchKernel", event_kind::launch},
+    {"cuLaunchCooperativeKernel", event_kind::launch},
+    {"cuGraphLaunch", event_kind::launch},
+    {"cuStreamSynchronize", event_kind::wait},
+    {"cuEventSynchronize", event_kind::wait},
+    {"cuCtxSynchronize", event_kind::wait},
+    {"cuStreamWaitEvent", event_kind::stream_wait},
+    {"cuMemHostAlloc_", event_kind::pin, arguments::pointer_bytes},
+    {"cuMemAllocHost_v2", event_kind::pin, arguments::pointer_bytes},
+    {"cuMemHostRegister", event_kind::pin, arguments::pointer_bytes},
+    {"cuMemFreeHost", event_kind::unpin},
+    {"cuMemHostUnregister", event_kind::unpin},
+    {"cuMemAlloc_v2", event_kind::allocation, arguments::pointer_bytes},
+    {"cuMemFree_v2", event_kind::allocation},
+    {"cuDevicePrimaryCtxRetain", event_kind::startup},
+    {"cuCtxCreate", event_kind::startup},
+    {"cuModuleLoad", event_kind::startup},
+    {"cuMemset", event_kind::other_call},
+    {"cuEventRecord", event_kind::other_call},
+});
+
+/// Copies from this size always get their stack, and a look at their pages.
+constexpr std::size_t notable_bytes = std::size_t{1} << 20U;
+
+struct call_type {
+  const call_rule* rule = nullptr;
+  std::string_view name;
+  std::atomic<std::uint32_t> name_number{0};
+};
+
+struct call_recorder {
+  recorder& to;
+  std::array<call_type, 2048> types{};
+  PFN_cuPointerGetAttributes_v7000 describe = nullptr;
+  PFN_cuDeviceGetPCIBusId_v4010 bus_id = nullptr;
+  std::atomic<bool> gpu_noted{false};
+};
+
+struct calling_thread {
+  struct sampling {
+    int taken = 0;
+    std::int64_t next = 0;
+  };
+
+  event call;
+  int depth = 0;
+  std::uint32_t id = 0;
+  std::array<sampling, static_cast<std::size_t>(event_kind::kernel)> stacks{};
+};
+
+constinit thread_local calling_thread caller;
+
+/// A stack costs several times what a small call does. So of each kind of call a thread gives the
+/// first few hundred, and then some at intervals.
+bool wants_stack(const event& call) {
+  if (call.bytes >= notable_bytes || call.kind == event_kind::startup) return true;
+  auto& [taken, next] = caller.stacks[static_cast<std::size_t>(call.kind)];
+  if (taken < 256) return ++taken, true;
+  const std::int64_t time = now();
+  if (time < next) return false;
+  next = time + 10'000'000;
+  return true;
+}
+
+bool mostly_untouched(std::uintptr_t address, std::size_t bytes) {
+  constexpr std::size_t samples = 8;
+  const auto page = static_cast<std::uintptr_t>(getpagesize());
+  std::size_t missing = 0;
+  for (std::size_t n = 0; n < samples; ++n) {
+    const std::uintptr_t at = address + (bytes / samples * n) + (bytes / samples / 2);
+    unsigned char resident = 1;
+    mincore(reinterpret_cast<void*>(at / page * page), 1, &resident);
+    missing += 1U - (resident & 1U);
+  }
+  return missing > samples / 2;
+}
+
+/// The GPU's own record says most of this too, but a crash may lose that.
+void describe_copy(call_recorder& self, const cuMemcpy_params& copy, event& call) {
+  struct side {
+    unsigned type = 0;
+    unsigned managed = 0;
+    int gpu = 0;
+  };
+  const auto look_up = [&self](CUdeviceptr address) {
+    side found;
+    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    std::array<void*, names.size()> values{&found.type, &found.managed, &found.gpu};
+    self.describe(names.size(), names.data(), values.data(), address);
+    return found;
+  };
+  call.bytes = copy.ByteCount;
+  const side dst = look_up(copy.dst);
+  const side src = look_up(copy.src);
+  const bool upload = dst.type == CU_MEMORYTYPE_DEVICE;
+  if (upload == (src.type == CU_MEMORYTYPE_DEVICE)) {
+    call.way = direction::other;
+    return;
+  }
+  call.way = upload ? direction::upload : direction::download;
+  call.memory = (upload ? src : dst).type == 0 ? host_memory::pageable : host_memory::pinned;
+  if (dst.managed != 0 || src.managed != 0) call.memory = host_memory::managed;
+  call.untouched = !upload && call.memory == host_memory::pageable && call.bytes >= notable_bytes &&
+                   mostly_untouched(copy.dst, call.bytes);
+
+  std::array<char, 32> address{};
+  if (!self.gpu_noted.load(std::memory_order_relaxed) && !self.gpu_noted.exchange(true) &&
+      self.bus_id(address.data(), address.size() - 1, (upload ? dst : src).gpu) == CUDA_SUCCESS) {
+    self.to.spool.note(event_kind::gpu_address, address.data());
+  }
+}
+
+void begin_call(call_recorder& self, call_type& type, const CUpti_CallbackData& data) {
+  if (caller.id == 0) caller.id = static_cast<std::uint32_t>(gettid());
+  if (type.name_number == 0) type.name_number = self.to.spool.intern(type.name);
+  event call{.lane = caller.id,
+             .correlation = data.correlationId,
+             .name = type.name_number,
+             .kind = type.rule->kind};
+  if (type.rule->shape == arguments::dst_src_bytes) {
+    cuMemcpy_params copy{};
+    std::memcpy(&copy, data.functionParams, sizeof copy);
+    describe_copy(self, copy, call);
+  } else if (type.rule->shape == arguments::pointer_bytes) {
+    cuMemAllocHost_v2_params request{};
+    std::memcpy(&request, data.functionParams, sizeof request);
+    call.bytes = request.bytesize;
+  }
+  if (wants_stack(call)) {
+    const std::string in_python = python_stack();
+    call.site = self.to.spool.intern(in_python.empty() ? native_stack() : in_python);
+  }
+  call.start = now();
+  caller.call = call;
+}
+
+void CUPTIAPI on_call(void* state, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                      const void* details) noexcept {
+  auto& self = *static_cast<call_recorder*>(state);
+  if (domain != CUPTI_CB_DOMAIN_DRIVER_API || id >= self.types.size() ||
+      self.types[id].rule == nullptr || !self.to.active()) {
+    return;
+  }
+  const auto& data = *static_cast<const CUpti_CallbackData*>(details);
+  const int errno_before = errno;
+  try {
+    if (data.callbackSite == CUPTI_API_ENTER) {
+      if (caller.depth++ == 0) {
+        caller.call.kind = event_kind::none;
+        begin_call(self, self.types[id], data);
+      }
+    } else if (caller.depth > 0 && --caller.depth == 0 && caller.call.kind != event_kind::none) {
+      caller.call.end = now();
+      const bool failed = *static_cast<const CUresult*>(data.functionReturnValue) != CUDA_SUCCESS;
+      if (!failed) self.to.spool.add(caller.call);
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): out of memory; skip the call
+  }
+  errno = errno_before;
+}
+
+template <class Function>
+Function driver_function(const char* name) {
+  void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  void* const function = driver != nullptr ? dlsym(driver, name) : nullptr;
+  if (function == nullptr) throw std::runtime_error(std::string("the driver has no ") + name);
+  return reinterpret_cast<Function>(function);
+}
+
+}  // namespace
+
+void record_calls(recorder& to) {
+  static auto* const self = new call_recorder{
+      .to = to,
+      .describe = driver_function<PFN_cuPointerGetAttributes_v7000>("cuPointerGetAttributes"),
+      .bus_id = driver_function<PFN_cuDeviceGetPCIBusId_v4010>("cuDeviceGetPCIBusId")};
+  CUpti_SubscriberHandle subscriber = nullptr;
+  to.cupti.check(to.cupti.Subscribe(&subscriber, on_call, self),
+                 "subscribe, as when another profiler is at work");
+  for (CUpti_CallbackId id = 1; id < self->types.size(); ++id) {
+    const char* name = nullptr;
+    if (to.cupti.GetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &name) != CUPTI_SUCCESS ||
+        name == nullptr) {
+      continue;
+    }
+    const std::string ended = std::string(name) + '_';
+    const auto* const rule = std::ranges::find_if(
+        call_rules, [&ended](const call_rule& each) { return ended.starts_with(each.prefix); });
+    if (rule == call_rules.end()) continue;
+    self->types[id].rule = rule;
+    self->types[id].name = std::string_view(name).substr(0, ended.find('_'));
+    to.cupti.EnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
+  }
+}
+
+}  // namespace profile

@@ -1,0 +1,115 @@
+#include "profile/recorder/spool_writer.hpp"
+
+#include <sys/resource.h>
+
+#include <cerrno>
+#include <cstring>
+#include <utility>
+
+#include "common/shared_page.hpp"
+
+namespace profile {
+namespace {
+
+/// The file is opened anew each time, since the program may close descriptors that it does not
+/// know.
+event* map_block(const std::string& path, std::int64_t offset, int& failure) {
+  rlimit limit{};  // Going past it would raise a signal.
+  getrlimit(RLIMIT_FSIZE, &limit);
+  failure = EFBIG;
+  if (static_cast<rlim_t>(offset) + block_bytes > limit.rlim_cur) return nullptr;
+
+  const int file = open(path.c_str(), O_RDWR | O_CLOEXEC);
+  // With its room reserved, a full disk cannot fault the program.
+  failure = file < 0 ? errno : EINTR;
+  while (failure == EINTR) failure = posix_fallocate(file, offset, block_bytes);
+  void* data = MAP_FAILED;
+  if (failure == 0) {
+    data =
+        mmap(nullptr, block_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, offset);
+    if (data == MAP_FAILED) failure = errno;
+  }
+  if (file >= 0) close(file);
+  return data != MAP_FAILED ? static_cast<event*>(data) : nullptr;
+}
+
+}  // namespace
+
+spool_writer* spool_writer::open(const char* path) {
+  auto* const header = tools::attach_page<spool_header>(path);
+  return header != nullptr ? new spool_writer(path, *header) : nullptr;
+}
+
+spool_writer::spool_writer(std::string path, spool_header& header)
+    : path_(std::move(path)), header_(header), process_(static_cast<std::uint32_t>(getpid())) {
+  // Not a thread_local, which would be gone before the calls that static destructors make.
+  pthread_key_create(&key_, [](void* left) {
+    auto* const spare = static_cast<block*>(left);
+    if (std::cmp_not_equal(spare->owner->process_, getpid())) return;  // A fork.
+    const std::scoped_lock lock(spare->owner->mutex_);
+    spare->owner->spare_.push_back(spare);
+  });
+}
+
+std::uint32_t spool_writer::intern(std::string_view text) {
+  constexpr std::size_t most_text_bytes = std::size_t{8} << 20U;
+  text = text.substr(0, longest_text);
+  std::uint32_t number = 0;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto known = texts_.find(text); known != texts_.end()) return known->second;
+    text_bytes_ += text.size() + sizeof(event);
+    if (text_bytes_ > most_text_bytes) {
+      texts_.clear();
+      text_bytes_ = 0;
+    }
+    number = ++header_.texts;
+    texts_.emplace(text, number);
+  }
+  append({.bytes = text.size(), .name = number, .kind = event_kind::text}, text);
+  return number;
+}
+
+void spool_writer::append(event entry, std::string_view text) {
+  const std::size_t slots = 1 + ((text.size() + sizeof(event) - 1) / sizeof(event));
+  block& own = own_block();
+  if (own.used + slots > block_events && !renew(own)) return;
+
+  event* const place = own.events + own.used;
+  own.used += slots;
+  entry.process = process_;
+  const event_kind kind = std::exchange(entry.kind, event_kind::none);
+  *place = entry;
+  if (!text.empty()) std::memcpy(static_cast<void*>(place + 1), text.data(), text.size());
+  std::atomic_ref(place->kind).store(kind, std::memory_order_release);  // Now it is whole.
+}
+
+spool_writer::block& spool_writer::own_block() {
+  auto* own = static_cast<block*>(pthread_getspecific(key_));
+  if (own != nullptr) return *own;
+  const std::scoped_lock lock(mutex_);
+  if (spare_.empty()) spare_.push_back(new block{.owner = this});
+  own = spare_.back();
+  spare_.pop_back();
+  pthread_setspecific(key_, own);
+  return *own;
+}
+
+bool spool_writer::renew(block& full) {
+  if (stopped()) return false;
+  const std::uint64_t number = header_.blocks++;
+  int failure = 0;
+  event* const fresh =
+      number < header_.most_blocks ? map_block(path_, block_offset(number), failure) : nullptr;
+  if (fresh == nullptr) {
+    std::int64_t never = 0;
+    if (header_.stopped_at.compare_exchange_strong(never, now())) header_.stopped_by = failure;
+    return false;
+  }
+  if (full.events != nullptr) munmap(full.events, block_bytes);
+  full.events = fresh;
+  full.used = 0;
+  return true;
+}
+
+}  // namespace profile

@@ -1,0 +1,161 @@
+// Records what the GPUs do, from CUPTI's activity buffers.
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <exception>
+#include <thread>
+#include <tuple>
+
+#include "profile/recorder/recorder.hpp"
+
+namespace profile {
+namespace {
+
+constexpr std::size_t buffer_bytes = std::size_t{512} << 10U;
+/// With more than these unread, CUPTI drops records rather than take more memory.
+constexpr int most_buffers = 128;
+/// A process that crashes, or skips its exit handlers, loses the work of at most about this long.
+constexpr std::chrono::milliseconds flush_interval{100};
+
+struct work_recorder {
+  recorder& to;
+  std::atomic<int> buffers{0};
+  std::timed_mutex flushing{};
+  bool exiting = false;
+};
+
+work_recorder* the_work = nullptr;  // CUPTI passes these callbacks no argument of ours.
+
+/// Later versions of each record only add fields, so the oldest that we support reads them all.
+template <class Record>
+event work_of(const Record& record, event_kind kind, std::string_view name) {
+  return {.start = static_cast<std::int64_t>(record.start),
+          .end = static_cast<std::int64_t>(record.end),
+          .lane = record.streamId,
+          .correlation = record.correlationId,
+          .name = the_work->to.spool.intern(name),
+          .gpu = static_cast<std::uint16_t>(record.deviceId),
+          .kind = kind};
+}
+
+host_memory memory_of(std::uint8_t kind) {
+  switch (kind) {
+    case CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE:
+      return host_memory::pageable;
+    case CUPTI_ACTIVITY_MEMORY_KIND_PINNED:
+      return host_memory::pinned;
+    case CUPTI_ACTIVITY_MEMORY_KIND_MANAGED:
+      return host_memory::managed;
+    default:
+      return host_memory::unknown;
+  }
+}
+
+event copy_of(const CUpti_ActivityMemcpy5& record) {
+  const int kind = record.copyKind;
+  const bool up =
+      kind == CUPTI_ACTIVITY_MEMCPY_KIND_HTOD || kind == CUPTI_ACTIVITY_MEMCPY_KIND_HTOA;
+  const bool down =
+      kind == CUPTI_ACTIVITY_MEMCPY_KIND_DTOH || kind == CUPTI_ACTIVITY_MEMCPY_KIND_ATOH;
+  const char* const across = up ? "upload" : "download";
+  event copy = work_of(record, event_kind::copy, up || down ? across : "copy");
+  copy.bytes = record.bytes;
+  copy.way = direction::other;
+  if (up || down) {
+    copy.way = up ? direction::upload : direction::download;
+    copy.memory = memory_of(up ? record.srcKind : record.dstKind);
+  }
+  return copy;
+}
+
+event event_of(const CUpti_Activity* record) {
+  switch (record->kind) {
+    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: {
+      const auto& kernel = *reinterpret_cast<const CUpti_ActivityKernel9*>(record);
+      return work_of(kernel, event_kind::kernel, kernel.name != nullptr ? kernel.name : "kernel");
+    }
+    case CUPTI_ACTIVITY_KIND_MEMCPY:
+      return copy_of(*reinterpret_cast<const CUpti_ActivityMemcpy5*>(record));
+    case CUPTI_ACTIVITY_KIND_MEMSET:
+      return work_of(*reinterpret_cast<const CUpti_ActivityMemset4*>(record), event_kind::fill,
+                     "memset");
+    case CUPTI_ACTIVITY_KIND_CONTEXT:
+      return {.lane = reinterpret_cast<const CUpti_ActivityContext*>(record)->nullStreamId,
+              .kind = event_kind::legacy_stream};
+    default:
+      return {};
+  }
+}
+
+void CUPTIAPI lend_buffer(std::uint8_t** buffer, std::size_t* size, std::size_t* most) noexcept {
+  const bool granted = the_work->to.active() && the_work->buffers < most_buffers;
+  *buffer = granted ? static_cast<std::uint8_t*>(std::malloc(buffer_bytes)) : nullptr;
+  *size = *buffer != nullptr ? buffer_bytes : 0;
+  *most = 0;
+  if (*buffer != nullptr) ++the_work->buffers;
+}
+
+void CUPTIAPI read_buffer(CUcontext context, std::uint32_t stream, std::uint8_t* buffer,
+                          std::size_t /*size*/, std::size_t filled) noexcept {
+  recorder& to = the_work->to;
+  try {
+    CUpti_Activity* record = nullptr;
+    while (!to.forked && to.cupti.ActivityGetNextRecord(buffer, filled, &record) == CUPTI_SUCCESS) {
+      const event work = event_of(record);
+      // Work that had not finished at exit has no times.
+      if (work.start > 0 || work.kind == event_kind::legacy_stream) to.spool.add(work);
+    }
+    std::size_t dropped = 0;
+    to.cupti.ActivityGetNumDroppedRecords(context, stream, &dropped);
+    if (dropped != 0 && to.active()) {
+      to.spool.note(event_kind::problem, "CUPTI dropped some records of GPU work");
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): out of memory; skip the rest
+  }
+  if (buffer != nullptr) --the_work->buffers;
+  std::free(buffer);
+}
+
+void flush_regularly() {
+  for (;;) {
+    std::this_thread::sleep_for(flush_interval);
+    const std::scoped_lock lock(the_work->flushing);
+    if (the_work->exiting) return;
+    the_work->to.cupti.ActivityFlushAll(0);
+  }
+}
+
+void flush_at_exit() {
+  if (the_work->to.forked) return;
+  const std::unique_lock lock(the_work->flushing, std::chrono::seconds(2));
+  if (!lock) return;  // A flush is stuck, and the exit must not be.
+  the_work->exiting = true;
+  the_work->to.cupti.ActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+}
+
+}  // namespace
+
+void record_work(recorder& to) {
+  the_work = new work_recorder{.to = to};
+  const cupti_functions& cupti = to.cupti;
+  cupti.check(
+      cupti.ActivityRegisterTimestampCallback([] { return static_cast<std::uint64_t>(now()); }),
+      "take our clock");
+  cupti.check(cupti.ActivityRegisterCallbacks(lend_buffer, read_buffer), "take buffers");
+  for (const auto kind : {CUPTI_ACTIVITY_KIND_CONTEXT, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
+                          CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET}) {
+    cupti.check(cupti.ActivityEnable(kind), "record GPU work");
+  }
+  std::ignore = std::atexit(flush_at_exit);
+
+  sigset_t all{};  // The thread must take none of the program's signals.
+  sigset_t before{};
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &before);
+  pthread_t thread{};
+  const auto flush = [](void* /*unused*/) -> void* { return flush_regularly(), nullptr; };
+  if (pthread_create(&thread, nullptr, flush, nullptr) == 0) pthread_detach(thread);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+}  // namespace profile

@@ -1,0 +1,120 @@
+#include "profile/spool_reader.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <set>
+#include <span>
+#include <system_error>
+#include <unordered_map>
+
+#include "common/text.hpp"
+#include "profile/sites.hpp"
+
+namespace profile {
+namespace {
+
+struct spool_contents {
+  std::unordered_map<std::uint32_t, std::string> texts;
+  std::vector<event> notes;
+  std::vector<event> events;
+
+  void take(std::span<const event> block) {
+    for (std::size_t at = 0; at < block.size() && block[at].kind != event_kind::none; ++at) {
+      const event& entry = block[at];
+      if (entry.kind == event_kind::text) {
+        if (entry.bytes > (block.size() - at - 1) * sizeof(event)) return;
+        texts[entry.name].assign(reinterpret_cast<const char*>(&entry + 1), entry.bytes);
+        at += (entry.bytes + sizeof(event) - 1) / sizeof(event);
+      } else if (entry.kind > event_kind::text) {
+        notes.push_back(entry);
+      } else if (entry.way <= direction::other && entry.memory <= host_memory::managed) {
+        events.push_back(entry);
+      }
+    }
+  }
+};
+
+std::string command_from(std::string_view separated) {
+  std::vector<std::string> words;
+  while (!separated.empty()) {
+    words.emplace_back(separated.substr(0, separated.find('\0')));
+    separated.remove_prefix(std::min(separated.size(), words.back().size() + 1));
+  }
+  return tools::command_text(words);
+}
+
+void apply_notes(spool_contents& spool, recording& into) {
+  std::set<std::pair<std::uint32_t, std::uint32_t>> legacy_streams;
+  std::set<std::string> problems;
+  for (const event& note : spool.notes) {
+    const std::string& text = spool.texts[note.name];
+    if (note.kind == event_kind::command_line)
+      into.run.processes[note.process] = command_from(text);
+    if (note.kind == event_kind::gpu_address && into.gpu_address.empty()) into.gpu_address = text;
+    if (note.kind == event_kind::legacy_stream) legacy_streams.emplace(note.process, note.lane);
+    if (note.kind == event_kind::problem) problems.insert(text + ".");
+  }
+  into.run.warnings.assign(problems.begin(), problems.end());
+  for (event& each : spool.events) {
+    each.legacy = each.is_work() && legacy_streams.contains({each.process, each.lane});
+  }
+}
+
+/// Gives the events the trace's own numbers for their names and sites.
+void renumber(spool_contents& spool, trace& run) {
+  numbering name_number(run.names);
+  std::unordered_map<std::uint32_t, std::uint32_t> names;
+  std::unordered_map<std::uint32_t, std::size_t> stack_of;
+  std::vector<std::string> stacks;
+  for (event& each : spool.events) {
+    const auto [name, is_new] = names.try_emplace(each.name);
+    if (is_new) name->second = name_number(readable_name(spool.texts[each.name]));
+    each.name = name->second;
+    if (stack_of.try_emplace(each.site, stacks.size()).second) {
+      stacks.push_back(spool.texts[each.site]);
+    }
+  }
+  numbering site_number(run.sites);
+  std::vector<std::uint32_t> sites;
+  for (const call_site& site : resolve_stacks(stacks)) sites.push_back(site_number(site));
+  for (event& each : spool.events) each.site = sites[stack_of[each.site]];
+}
+
+}  // namespace
+
+recording read_spool(int descriptor, const spool_header& header, std::int64_t origin) {
+  spool_contents spool;
+  std::vector<event> block(block_events);
+  const std::uint64_t blocks = std::min(header.blocks.load(), header.most_blocks.load());
+  for (std::uint64_t n = 0; n < blocks; ++n) {
+    if (pread(descriptor, block.data(), block_bytes, block_offset(n)) == block_bytes) {
+      spool.take(block);
+    }
+  }
+  std::erase_if(spool.events, [origin](const event& each) {
+    return each.start < origin || each.end < each.start;
+  });
+  for (event& each : spool.events) {
+    each.start -= origin;
+    each.end -= origin;
+  }
+
+  recording result;
+  apply_notes(spool, result);
+  renumber(spool, result.run);
+  result.run.events = std::move(spool.events);
+  sort_events(result.run);
+  if (header.stopped_at != 0) {
+    result.run.warnings.push_back(fmt::format(
+        "Recording stopped after {}: {}.",
+        tools::seconds_text(static_cast<double>(header.stopped_at - origin) * 1e-9),
+        header.stopped_by == 0 ? "the limit of events was reached, which --max-events raises"
+                               : std::generic_category().message(header.stopped_by) +
+                                     " in the temporary folder, which TMPDIR moves"));
+  }
+  return result;
+}
+
+}  // namespace profile

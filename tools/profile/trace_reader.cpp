@@ -1,0 +1,187 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <limits>
+#include <stdexcept>
+
+#include "common/files.hpp"
+#include "common/json.hpp"
+#include "common/text.hpp"
+#include "profile/trace.hpp"
+#include "profile/trace_words.hpp"
+
+namespace profile {
+namespace {
+
+using tools::json;
+
+/// Its message goes on from the name of the file.
+struct bad_trace : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+[[noreturn]] void refuse_foreign() {
+  throw bad_trace("is not a trace that `headrace profile` wrote");
+}
+
+[[noreturn]] void refuse_size(const std::string& limit) {
+  throw bad_trace(fmt::format(
+      "holds more than {}, the most that can be read; record a shorter run, or pass --max-events",
+      limit));
+}
+
+double number_in(const json& value, const char* what, double least, double most) {
+  if (!value.is_number() || value.get<double>() < least || value.get<double>() > most) {
+    throw bad_trace(
+        fmt::format("is damaged: \"{}\" must be a number from {} to {}", what, least, most));
+  }
+  return value.get<double>();
+}
+
+/// 0 if it is absent.
+template <class Whole>
+Whole whole_in(const json& object, const char* key,
+               double most = std::numeric_limits<Whole>::max()) {
+  const auto found = object.find(key);
+  return found == object.end() ? 0 : static_cast<Whole>(number_in(*found, key, 0, most));
+}
+
+/// A word that a later release has added reads as the first.
+template <class Enum, class Words>
+Enum word_in(const json& object, const char* key, const Words& words) {
+  const auto found = object.find(key);
+  if (found == object.end()) return {};
+  const auto word = std::ranges::find(words, found->get_ref<const std::string&>());
+  return word == words.end() ? Enum{} : static_cast<Enum>(word - words.begin());
+}
+
+/// Takes a file apart as it is parsed, so that only one event at a time exists as JSON.
+class trace_parser {
+ public:
+  trace parse(std::FILE* file) && {
+    try {
+      const json rest = json::parse(file, [this](int depth, json::parse_event_t what, json& value) {
+        return on_part(depth, what, value);
+      });
+      if (!has_header_) refuse_foreign();
+    } catch (const json::parse_error& problem) {
+      if (std::ferror(file) != 0) throw bad_trace("cannot be read");
+      if (!is_ours_) refuse_foreign();
+      if (std::feof(file) == 0) {
+        throw bad_trace(fmt::format("is damaged: it stops being JSON at byte {}", problem.byte));
+      }
+      if (!has_header_) throw bad_trace("is cut short before its first event; copy it again");
+    } catch (const json::exception& problem) {
+      if (!is_ours_) refuse_foreign();
+      throw bad_trace(fmt::format("is damaged after {}: {}",
+                                  tools::count_text(seen_, "event", "events"),
+                                  tools::printable(problem.what())));
+    }
+    if (seen_ < promised_) {
+      run_.warnings.push_back(fmt::format("The trace is cut short: it holds {} of its {}.",
+                                          tools::count_text(seen_, "event", "events"), promised_));
+    }
+    sort_events(run_);
+    return std::move(run_);
+  }
+
+ private:
+  /// Returns whether to keep the part.
+  bool on_part(int depth, json::parse_event_t what, const json& value) {
+    using part = json::parse_event_t;
+    if (depth > 8) refuse_foreign();
+    if (depth == 0) {
+      if (what != part::object_start && what != part::object_end) refuse_foreign();
+    } else if (depth == 1 && what == part::key) {
+      section_ = value.get<std::string>();
+      if (section_ == "traceEvents" && !has_header_) refuse_foreign();
+      return section_ == "metadata" || section_ == "traceEvents";
+    } else if (section_ == "metadata") {
+      if (depth == 2 && what == part::key) return is_ours_ |= value == "headrace";
+      if (depth == 1 && what == part::object_end) read_header(value.at("headrace"));
+    } else if (section_ == "traceEvents" && depth == 2 && what != part::object_start) {
+      if (what == part::object_end) read_event(value);
+      return false;
+    }
+    return true;
+  }
+
+  void read_header(const json& header) {
+    if (has_header_) throw bad_trace("is damaged: it has two headers");
+    const int format = whole_in<int>(header, "format");
+    if (format != trace_format) {
+      throw bad_trace(
+          fmt::format("has format {}, and this release reads format {}; upgrade Headrace", format,
+                      trace_format));
+    }
+    promised_ = whole_in<std::size_t>(header, "events", 1e18);
+    if (promised_ > most_events) refuse_size(tools::count_text(most_events, "event", "events"));
+    header.at("command").get_to(run_.command);
+    header.at("gpu").get_to(run_.gpu);
+    header.at("warnings").get_to(run_.warnings);
+    header.at("sites").get_to(run_.sites);
+    if (run_.sites.empty()) run_.sites.emplace_back();
+    const json& link = header.at("link");
+    run_.link = {.upload = number_in(link.at("upload"), "upload", 1e3, 1e15),
+                 .download = number_in(link.at("download"), "download", 1e3, 1e15),
+                 .latency = number_in(link.at("latency"), "latency", 0, 10),
+                 .measured = link.at("measured").get<bool>()};
+    for (const json& process : header.at("processes")) {
+      process.at("command").get_to(run_.processes[whole_in<std::uint32_t>(process, "pid")]);
+    }
+    has_header_ = true;
+  }
+
+  void read_event(const json& entry) {
+    if (entry.at("ph") != "X") return;
+    if (++seen_ > most_events) refuse_size(tools::count_text(most_events, "event", "events"));
+    const auto nanoseconds = [&entry](const char* key) {
+      return std::llround(1000 * number_in(entry.at(key), key, 0, 1e14));
+    };
+    const json& args = entry.at("args");
+    event read{
+        .start = nanoseconds("ts"),
+        .bytes = whole_in<std::uint64_t>(args, "bytes", 1e15),
+        .process = whole_in<std::uint32_t>(entry, "pid"),
+        .correlation = whole_in<std::uint32_t>(args, "id"),
+        .name = name_numbers_(entry.at("name").get_ref<const std::string&>()),
+        .site = whole_in<std::uint32_t>(args, "site", static_cast<double>(run_.sites.size() - 1)),
+        .gpu = whole_in<std::uint16_t>(args, "gpu"),
+        .kind = word_in<event_kind>(entry, "cat", kind_words),
+        .way = word_in<direction>(args, "way", way_words),
+        .memory = word_in<host_memory>(args, "memory", memory_words),
+        .untouched = args.value("untouched", false),
+        .legacy = args.value("legacy", false)};
+    read.end = read.start + nanoseconds("dur");
+    read.lane = whole_in<std::uint32_t>(args, read.is_work() ? "stream" : "thread");
+    if (read.kind != event_kind::none) run_.events.push_back(read);
+  }
+
+  trace run_;
+  numbering<std::string> name_numbers_{run_.names};
+  std::string section_;
+  bool is_ours_ = false;
+  bool has_header_ = false;
+  std::size_t promised_ = 0;
+  std::size_t seen_ = 0;
+};
+
+}  // namespace
+
+trace read_trace(const std::string& path) {
+  std::error_code unknown;
+  if (std::filesystem::is_directory(path, unknown)) tools::fail_to("read", path, EISDIR);
+  const tools::owned_file file = tools::open_as(path, "rb", "read");
+  try {
+    const std::uintmax_t bytes = std::filesystem::file_size(path, unknown);
+    if (!unknown && bytes == 0) throw bad_trace("is empty");
+    if (!unknown && bytes > most_trace_bytes) refuse_size(tools::bytes_text(most_trace_bytes));
+    return trace_parser().parse(file.get());
+  } catch (const bad_trace& problem) {
+    throw std::runtime_error(fmt::format("\"{}\" {}", tools::printable(path), problem.what()));
+  }
+}
+
+}  // namespace profile

@@ -58,7 +58,7 @@ foreach(file contention.cpp overlap.cpp pageable.cpp pinning.cpp small_copies.cp
   add_executable(slow_${name} slow/${file})
   target_link_libraries(slow_${name} PRIVATE tool_cuda)
   # With lines, and with paths that are the same wherever the traces are recorded.
-  set(flags -g1 -fdebug-prefix-map=${PROJECT_SOURCE_DIR}=.)
+  set(flags -g1 -fdebug-prefix-map=${PROJECT_SOURCE_DIR}=/headrace)
   target_compile_options(slow_${name} PRIVATE
     "$<IF:$<COMPILE_LANGUAGE:CUDA>,-Xcompiler=$<JOIN:${flags},$<COMMA>>,${flags}>")
 endforeach()

@@ -60,6 +60,7 @@ class Profile(InFolder):
                         *f"slow_{sample}".split(),
                         PATH=f"{BIN}:{os.environ['PATH']}",
                         CUDA_DEVICE_MAX_CONNECTIONS=connections,
+                        CUDA_DEVICE_MAX_COPY_CONNECTIONS=connections,
                     )
                 )
                 if KEEP:
@@ -183,7 +184,7 @@ gpu.cpu()
 moved = [each.cuda() for each in small]
 torch.cuda._sleep(10**9); gpu[0].item()
 """
-        print(self.assert_ok(self.script(body)).stderr)
+        self.assert_ok(self.script(body))
         for name, line in [
             ("waiting-for-startup", 3),
             ("pageable-copies", 4),

@@ -159,9 +159,7 @@ class Run(InFolder):
             "data = numpy.random.default_rng(1).random((4099, 4096), dtype='f4')\n"
             "def show(array): print(hashlib.sha256(numpy.ascontiguousarray(array)).hexdigest())\n"
         )
-        summary = self.compare(*python(start + body), XLA_PYTHON_CLIENT_PREALLOCATE="false")
-        print(f"{self.id()}: {summary}")
-        return summary
+        return self.compare(*python(start + body), XLA_PYTHON_CLIENT_PREALLOCATE="false")
 
     @needs("torch")
     def test_pytorch(self):
@@ -209,9 +207,9 @@ for stream in (0, cuda.stream()):
         self.assertRegex(self.framework(body), "sped up 2 uploads .* 2 downloads")
 
     @needs("jax")
-    def test_jax(self):
+    def test_jax_is_seen_and_stages_its_copies_itself(self):
         body = "import jax\nfor n in range(3): show(jax.device_put(data) * n)"
-        self.assertIn("copies", self.framework(body))
+        self.assertRegex(self.framework(body), "sped up nothing.* 6 copies .* of pinned memory")
 
 
 if __name__ == "__main__":

@@ -17,9 +17,9 @@
 namespace preload {
 namespace {
 
-/// The driver has room to stage about this much, and so may return from an asynchronous upload of
-/// up to this size while its stream is stalled.
-constexpr std::size_t driver_staging_bytes = std::size_t{4} << 20U;
+/// The driver stages this much at once, so it returns from an asynchronous upload of up to this
+/// size even while the stream is stalled. For one byte more it waits.
+constexpr std::size_t driver_staging_bytes = std::size_t{2} << 20U;
 
 /// The engine's own copies come through the hooks too.
 constinit thread_local bool in_engine = false;

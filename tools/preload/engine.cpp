@@ -9,7 +9,8 @@ void headrace_run_copy(void* dst, const void* src, std::size_t bytes, CUstream_s
                        preload::engine_result* result, void (*complain)(const char*)) noexcept {
   using clock = std::chrono::steady_clock;
   try {
-    // The driver reads a source only after the stream's earlier work, which may be writing it.
+    // The driver's blocking copy reads a source only after the stream's earlier work, which may
+    // be writing it.
     const headrace::stream_ref queue(stream);
     queue.synchronize();
     const auto start = clock::now();

@@ -55,6 +55,15 @@ bool is_runtime_function(std::string_view name) {
   return holds_any(name, {"libcudart", "__cuda", "cudart::", "__device_stub", " cudaLaunch"});
 }
 
+/// Without its parameters, or the namespace that has no name.
+std::string bare_function(std::string name) {
+  constexpr std::string_view unnamed = "(anonymous namespace)::";
+  for (std::size_t at = 0; (at = name.find(unnamed)) != std::string::npos;) {
+    name.erase(at, unnamed.size());
+  }
+  return shortened(name.substr(0, name.find('(', name.starts_with("operator()") ? 10 : 0)), 80);
+}
+
 frame native_frame_at(const std::string& module, const std::string& address,
                       const std::string& function, std::string place) {
   place = place.substr(0, place.find(" (discriminator"));
@@ -63,7 +72,7 @@ frame native_frame_at(const std::string& module, const std::string& address,
   if (!has_line) {
     place = fmt::format("{}+0x{}", std::filesystem::path(module).filename().string(), address);
   }
-  return {.text = function == "??" ? place : place + " in " + shortened(function, 80),
+  return {.text = function == "??" ? place : place + " in " + bare_function(function),
           .in_library = is_runtime_function(function) ||
                         holds_any(module, {"libcudart.so", "libheadrace"}) ||
                         holds_any(place, {"/usr/include/", "/cccl/", "/thrust/", "cuda_runtime.h",

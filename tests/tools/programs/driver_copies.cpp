@@ -51,23 +51,29 @@ bytes random_bytes(std::size_t size) {
   return data;
 }
 
-/// The source is written by slow earlier work on the stream, and spoiled as soon as the call has
-/// returned. The destination is read as soon. A blocking function ignores its last argument.
-void round_trip(copy_function up, copy_function down, CUstream passed, CUstream meant,
-                std::size_t size = large) {
+/// Slow earlier work on the stream poisons the GPU's buffer. It also writes the source of a
+/// blocking upload; the driver reads the start of an asynchronous one's at once. The source is
+/// spoiled as soon as the call has returned, and the destination is read as soon.
+///
+/// A blocking function ignores its last argument.
+void round_trip(copy_function up, copy_function down, bool blocking, CUstream passed,
+                CUstream meant, std::size_t size = large) {
   struct late_write {
     bytes from;
     bytes to;
-  } source{.from = random_bytes(size), .to = bytes(size, 0xA5)};
+    bool late;
+  } source{.from = random_bytes(size), .to = {}, .late = blocking};
+  source.to = blocking ? bytes(size, 0xA5) : source.from;
   const CUdeviceptr gpu = on_gpu(size);
   cuLaunchHostFunc(
       meant,
       [](void* argument) {
         std::this_thread::sleep_for(std::chrono::milliseconds(30));
         auto& write = *static_cast<late_write*>(argument);
-        std::ranges::copy(write.from, write.to.begin());
+        if (write.late) std::ranges::copy(write.from, write.to.begin());
       },
       &source);
+  cuMemsetD8Async(gpu, 0xC3, size, meant);
   const CUresult sent = up(gpu, address(source.to.data()), size, passed);
   std::ranges::fill(source.to, 0xA5);
   bytes back(size + (2 * guard), 0x5A);
@@ -88,10 +94,10 @@ template <class Find>
 void use_all(bool per_thread, const Find& find) {
   CUstream zero = per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
   CUstream own = new_stream();
-  round_trip(find("cuMemcpyHtoD"), find("cuMemcpyDtoH"), nullptr, zero);
-  round_trip(find("cuMemcpy"), find("cuMemcpy"), nullptr, zero);
-  round_trip(find("cuMemcpyHtoDAsync"), find("cuMemcpyDtoHAsync"), nullptr, zero);
-  round_trip(find("cuMemcpyAsync"), find("cuMemcpyAsync"), own, own);
+  round_trip(find("cuMemcpyHtoD"), find("cuMemcpyDtoH"), true, nullptr, zero);
+  round_trip(find("cuMemcpy"), find("cuMemcpy"), true, nullptr, zero);
+  round_trip(find("cuMemcpyHtoDAsync"), find("cuMemcpyDtoHAsync"), false, nullptr, zero);
+  round_trip(find("cuMemcpyAsync"), find("cuMemcpyAsync"), false, own, own);
 }
 
 void by_symbol(void* library, bool per_thread) {
@@ -179,7 +185,8 @@ void on_threads() {
       cuCtxSetCurrent(context);
       CUstream stream = new_stream();
       for (const std::size_t size : {large, (5 * MiB) + 1, 9 * MiB}) {
-        round_trip(as_copy(cuMemcpyHtoDAsync), as_copy(cuMemcpyDtoHAsync), stream, stream, size);
+        round_trip(as_copy(cuMemcpyHtoDAsync), as_copy(cuMemcpyDtoHAsync), false, stream, stream,
+                   size);
       }
     });
   }

@@ -215,6 +215,12 @@ CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuMemsetD8Async(CUdeviceptr data, unsigned char value, size_t bytes, CUstream stream) {
+  headrace::stream_ref(stream).enqueue(
+      [=] { std::memset(reinterpret_cast<void*>(data), value, bytes); });
+  return CUDA_SUCCESS;
+}
+
 CUresult cuStreamQuery(CUstream /*stream*/) {
   return state().host_functions == 0 ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }

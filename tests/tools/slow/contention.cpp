@@ -13,7 +13,7 @@ void sample(std::string_view variant) {
     const auto stream = tools::make_stream();
     char* const there = static_cast<char*>(gpu.get()) + (nth * bytes);
     char* const here = static_cast<char*>(host.get()) + (nth * bytes);
-    for (int job = 0; job < 100; ++job) {
+    for (int job = 0; job < 200; ++job) {
       check(cudaMemcpyAsync(there, here, bytes, cudaMemcpyDefault, stream.get()));  // The culprit.
       launch_spin(0, stream.get());
       check(cudaMemcpyAsync(here, there, bytes, cudaMemcpyDefault, stream.get()));  // The culprit.

@@ -73,10 +73,10 @@ def main() -> int:
     chosen = [each for each in cases(programs) if each.name in (options.case or [each.name])]
 
     with tempfile.TemporaryDirectory() as folder:
-        gpu = json.loads(output_of([headrace, "doctor", "--device", "0", "--json"], folder))
+        gpus = output_of(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], folder)
         results = [measure(each, headrace, folder) for each in chosen]
     if options.json:
-        device = {"name": gpu["gpus"][0]["name"], "emulated": False}
+        device = {"name": gpus.splitlines()[0], "emulated": False}
         options.json.write_text(
             json.dumps({"format": 1, "device": device, "cases": results}) + "\n"
         )

@@ -23,15 +23,29 @@ void judge_large_copy(const activity& process, const event& call, const event& c
          .lost = std::max(0.0, process.exposed(turn, call.end) - ideal)});
 }
 
-/// A copy that spent most of its call behind kernels.
-void judge_wait(const activity& process, const event& call, const event& copy,
+std::string_view line_of(const activity& process, const event& call) {
+  const call_site& site = process.run.sites[call.site];
+  return site.empty() ? std::string_view() : std::string_view(site.front());
+}
+
+/// Whether a copy and the next call are one blocking copy to the programmer, as in `.item()`.
+bool is_awaited_by(const activity& process, const event& call, const event& next) {
+  const bool sampled = call.site != 0 && next.site != 0;
+  return process.run.names[next.name] == "cuStreamSynchronize" && next.start - call.end < 200'000 &&
+         (!sampled || line_of(process, call) == line_of(process, next));
+}
+
+/// A copy that spent most of its time behind kernels.
+void judge_wait(const activity& process, const event& call, const event* next, std::uint64_t bytes,
                 const ledger& blame) {
-  const double waited = process.kernels.seconds_within(call.start, process.turn_of(call));
-  const double took = in_seconds(call.duration());
+  event whole = call;
+  if (next != nullptr && is_awaited_by(process, call, *next)) whole.end = next->end;
+  const double waited = process.kernels.seconds_within(whole.start, process.turn_of(whole));
+  const double took = in_seconds(whole.duration());
   if (waited < 100e-6 || waited < took / 2) return;
   blame({.why = cause::waiting_for_kernels,
          .call = &call,
-         .bytes = copy.bytes,
+         .bytes = bytes,
          .took = took,
          .ideal = took - waited,
          .lost = waited});
@@ -86,10 +100,11 @@ class small_run {
 void judge_copies(const activity& process, const ledger& blame) {
   for (const auto& [thread, calls] : process.threads) {
     small_run run(process, blame);
-    for (const event* call : calls) {
+    for (auto next = calls.begin(); next != calls.end();) {
+      const event* const call = *next++;
       const event copy = process.copy_facts(*call);
       if (copy.crosses_link()) {
-        judge_wait(process, *call, copy, blame);
+        judge_wait(process, *call, next != calls.end() ? *next : nullptr, copy.bytes, blame);
         if (copy.bytes < small_copy_bytes) {
           run.add_copy(*call, copy);
         } else {
@@ -108,15 +123,12 @@ void judge_copies(const activity& process, const ledger& blame) {
 // CUDA starts inside the first call that needs it. If that line of the program is a copy, as
 // `.cuda()` often is, whoever times the line blames the copy.
 void judge_startup(const activity& process, const ledger& blame) {
-  const auto line_of = [&process](const event& call) {
-    const call_site& site = process.run.sites[call.site];
-    return site.empty() ? std::string_view() : std::string_view(site.front());
-  };
   for (const auto& [thread, calls] : process.threads) {
     const event* first = nullptr;
     for (const event* call : calls) {
-      if (first != nullptr && line_of(*call) != line_of(*first)) first = nullptr;
-      if (first == nullptr && call->kind == event_kind::startup && !line_of(*call).empty()) {
+      if (first != nullptr && line_of(process, *call) != line_of(process, *first)) first = nullptr;
+      if (first == nullptr && call->kind == event_kind::startup &&
+          !line_of(process, *call).empty()) {
         first = call;
       }
       const event copy = process.copy_facts(*call);

@@ -89,14 +89,14 @@ struct calling_thread {
 constinit thread_local calling_thread caller;
 
 /// A stack costs several times what a small call does. So of each kind of call a thread gives the
-/// first few hundred, and then some at intervals.
+/// first few dozen, and then some at intervals.
 bool wants_stack(const event& call) {
   if (call.bytes >= notable_bytes || call.kind == event_kind::startup) return true;
   auto& [taken, next] = caller.stacks[static_cast<std::size_t>(call.kind)];
-  if (taken < 256) return ++taken, true;
+  if (taken < 32) return ++taken, true;
   const std::int64_t time = now();
   if (time < next) return false;
-  next = time + 10'000'000;
+  next = time + 5'000'000;
   return true;
 }
 

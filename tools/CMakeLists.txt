@@ -10,13 +10,23 @@ foreach(part page.html page.js timeline.js)
 endforeach()
 configure_file(profile/page/page_parts.hpp.in page_parts.hpp @ONLY)
 
-# What needs no GPU, and so is also tested under the sanitizers.
-add_library(tool_logic OBJECT
+# These two need no GPU, and so are also tested under the sanitizers.
+add_library(tool_basics STATIC EXCLUDE_FROM_ALL
   common/child.cpp
   common/files.cpp
   common/text.cpp
+  profile/sites.cpp
+  profile/spool_reader.cpp
+  profile/trace.cpp)
+file(RELATIVE_PATH _to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+target_compile_definitions(tool_basics PRIVATE HEADRACE_BIN_TO_LIB="${_to_lib}")
+target_include_directories(tool_basics PUBLIC .)
+target_link_libraries(tool_basics PUBLIC tool_libraries Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(tool_reports STATIC EXCLUDE_FROM_ALL
   doctor/host.cpp
   doctor/nvml.cpp
+  doctor/output_json.cpp
   doctor/output_text.cpp
   doctor/rules.cpp
   doctor/topology.cpp
@@ -26,20 +36,15 @@ add_library(tool_logic OBJECT
   profile/analysis/causes.cpp
   profile/analysis/copy_rules.cpp
   profile/analysis/overlap_rule.cpp
-  profile/sites.cpp
-  profile/spool_reader.cpp
-  doctor/output_json.cpp
   profile/page/page.cpp
   profile/summary.cpp
-  profile/trace.cpp
   profile/trace_reader.cpp
   profile/trace_writer.cpp)
-file(RELATIVE_PATH _to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-target_compile_definitions(tool_logic PRIVATE HEADRACE_BIN_TO_LIB="${_to_lib}")
-target_include_directories(tool_logic PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(tool_logic PUBLIC tool_libraries Threads::Threads ${CMAKE_DL_LIBS})
-target_compile_options(tool_logic PRIVATE $<$<CONFIG:Release>:-O1>) # More only lengthens the build.
-set_target_properties(tool_logic PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
+target_include_directories(tool_reports PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(tool_reports PUBLIC tool_basics)
+# Optimizing them further would only lengthen the build.
+set_target_properties(tool_basics tool_reports PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+set_property(TARGET tool_basics tool_reports APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 if(HEADRACE_SANITIZE)
   return()
 endif()
@@ -76,7 +81,7 @@ add_executable(headrace_cli
   bench/thread_cases.cpp)
 target_compile_definitions(headrace_cli PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}"
   HEADRACE_TOOLKIT="${CUDAToolkit_BIN_DIR}/..")
-target_link_libraries(headrace_cli PRIVATE headrace::headrace tool_logic tool_cuda)
+target_link_libraries(headrace_cli PRIVATE headrace::headrace tool_reports tool_cuda)
 set_target_properties(headrace_cli PROPERTIES OUTPUT_NAME headrace
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin INSTALL_RPATH $ORIGIN/${_to_lib})
 

@@ -1,10 +1,10 @@
-add_executable(tool_tests
-  analysis_test.cpp
-  doctor_test.cpp
-  spool_test.cpp
-  trace_test.cpp
-  ${PROJECT_SOURCE_DIR}/tools/profile/recorder/spool_writer.cpp)
-target_link_libraries(tool_tests PRIVATE tool_logic GTest::gtest_main)
+set(_tools ${PROJECT_SOURCE_DIR}/tools)
+add_executable(tool_tests spool_test.cpp ${_tools}/profile/recorder/spool_writer.cpp)
+target_link_libraries(tool_tests PRIVATE tool_basics GTest::gtest_main)
+if(NOT HEADRACE_SANITIZE STREQUAL thread) # Only the spool has threads.
+  target_sources(tool_tests PRIVATE analysis_test.cpp doctor_test.cpp trace_test.cpp)
+  target_link_libraries(tool_tests PRIVATE tool_reports)
+endif()
 headrace_test(tools.unit COMMAND tool_tests)
 if(HEADRACE_SANITIZE)
   return()
@@ -45,7 +45,7 @@ target_compile_options(driver_copies PRIVATE -g1)
 set_target_properties(driver_copies PROPERTIES SKIP_BUILD_RPATH ON)
 
 foreach(variant plain_program plain_program_per_thread plain_program_shared)
-  add_executable(${variant} ${PROJECT_SOURCE_DIR}/tools/bench/wrappers/plain_program.cpp)
+  add_executable(${variant} ${_tools}/bench/wrappers/plain_program.cpp)
   target_link_libraries(${variant} PRIVATE tool_cuda)
 endforeach()
 target_compile_definitions(plain_program_per_thread PRIVATE CUDA_API_PER_THREAD_DEFAULT_STREAM)

@@ -1,1 +1,187 @@
+// The rules of `headrace profile`, at edges that the recorded traces do not reach.
+#include <gtest/gtest.h>
 
+#include "common/text.hpp"
+#include "profile/analysis/analysis.hpp"
+
+namespace {
+
+using profile::cause;
+using profile::direction;
+using profile::event;
+using profile::event_kind;
+using profile::host_memory;
+using causes = std::vector<cause>;
+
+/// Times are microseconds, and the link moves 25,000 bytes in one.
+struct made_up_program {
+  struct span {
+    std::int64_t start;
+    std::int64_t end;
+  };
+
+  event& add(event_kind kind, span time, std::uint32_t lane, const std::string& name = "") {
+    return run.events.emplace_back(event{.start = 1000 * time.start,
+                                         .end = 1000 * time.end,
+                                         .process = process,
+                                         .lane = lane,
+                                         .correlation = calls,
+                                         .name = names(name),
+                                         .kind = kind});
+  }
+
+  event& call(event_kind kind, span time, const std::string& name = "") {
+    ++calls;
+    return add(kind, time, thread, name);
+  }
+
+  void kernel(std::int64_t issued, span work, std::uint32_t stream = 1) {
+    call(event_kind::launch, {.start = issued, .end = issued + 3});
+    add(event_kind::kernel, work, stream);
+  }
+
+  void copy(direction way, host_memory memory, std::uint64_t bytes, span on_host, span work,
+            std::uint32_t stream = 1) {
+    call(event_kind::copy_call, on_host, "cuMemcpyAsync");  // Described by its work alone.
+    event& moved = add(event_kind::copy, work, stream);
+    moved.way = way;
+    moved.memory = memory;
+    moved.bytes = bytes;
+  }
+
+  profile::analysis analyze() {
+    sort_events(run);
+    return profile::analyze(run);
+  }
+
+  causes found() {
+    causes all;
+    for (const profile::finding& each : analyze().findings) all.push_back(each.why);
+    return all;
+  }
+
+  profile::trace run;
+  profile::numbering<std::string> names{run.names};
+  std::uint32_t process = 1;
+  std::uint32_t thread = 1;
+  std::uint32_t calls = 0;
+};
+
+constexpr auto up = direction::upload;
+constexpr auto down = direction::download;
+constexpr auto pageable = host_memory::pageable;
+constexpr auto pinned = host_memory::pinned;
+
+// NOLINTBEGIN(modernize-use-designated-initializers)
+TEST(Analysis, TheLossIsWhatTheLinkWouldNotHaveNeeded) {
+  made_up_program program;
+  program.kernel(0, {10, 100'000});
+  program.copy(up, pageable, 250'000'000, {20, 150'000}, {100'000, 150'000});
+  const auto findings = program.analyze().findings;
+  ASSERT_EQ(findings.size(), 2);
+  EXPECT_EQ(findings[0].why, cause::pageable_copies);
+  EXPECT_NEAR(findings[0].seconds, 0.050 - 0.010, 1e-4);
+  EXPECT_EQ(findings[1].why, cause::waiting_for_kernels);
+  EXPECT_NEAR(findings[1].seconds, 0.100, 1e-4);
+}
+
+TEST(Analysis, ASlowCopyBehindComputeLosesNothing) {
+  made_up_program program;
+  program.kernel(0, {10, 100'000}, 2);
+  program.copy(up, pageable, 250'000'000, {20, 50'000}, {30, 50'000});
+  EXPECT_EQ(program.found(), causes{});
+  EXPECT_EQ(program.analyze().verdict, "Transfers are not your problem.");
+}
+
+TEST(Analysis, ALossThatIsSmallBesideTheRunIsNotReported) {
+  made_up_program program;
+  program.copy(up, pageable, 250'000'000, {0, 50'000}, {10, 50'000});
+  EXPECT_EQ(program.found(), causes{cause::pageable_copies});
+  program.kernel(50'000, {50'010, 10'000'000});
+  EXPECT_EQ(program.found(), causes{});
+}
+
+TEST(Analysis, ProcessesAreJudgedApartAndAddedUp) {
+  made_up_program program;
+  for (const std::uint32_t process : {1U, 2U}) {
+    program.process = process;
+    program.calls = 0;
+    program.copy(up, pageable, 250'000'000, {0, 50'000}, {10, 50'000});
+  }
+  program.process = 3;
+  program.kernel(0, {10, 10'000'000});
+  const auto findings = program.analyze().findings;
+  ASSERT_EQ(findings.size(), 1);
+  EXPECT_NEAR(findings[0].seconds, 0.080, 1e-4);
+}
+
+TEST(Analysis, SmallCopiesWithKernelsBetweenThemCannotBeMerged) {
+  for (const bool kernels : {false, true}) {
+    made_up_program program;
+    for (std::int64_t at = 0; at < 20'000; at += 20) {
+      program.copy(up, pageable, 100, {at, at + 10}, {at + 5, at + 6});
+      if (kernels) program.kernel(at + 11, {at + 15, at + 16});
+    }
+    EXPECT_EQ(program.found(), kernels ? causes{} : causes{cause::small_copies});
+  }
+}
+
+TEST(Analysis, AQueuedCopyAndItsWaitAreOneBlockingCopy) {
+  made_up_program program;
+  program.kernel(0, {10, 100'000});
+  program.copy(down, pinned, 4, {20, 25}, {100'001, 100'002});
+  EXPECT_EQ(program.found(), causes{});
+  program.call(event_kind::wait, {26, 100'010}, "cuStreamSynchronize");
+  EXPECT_EQ(program.found(), causes{cause::waiting_for_kernels});
+  EXPECT_EQ(program.analyze().verdict, "Transfers are not your problem.");
+}
+
+TEST(Analysis, StreamsThatWereQueuedInTimeStoodInOneQueue) {
+  made_up_program program;
+  for (std::uint32_t chunk = 0; chunk < 8; ++chunk) {
+    const std::int64_t issued = 20L * chunk;
+    const std::int64_t at = 200 + (3000L * chunk);
+    program.copy(up, pinned, 25'000'000, {issued, issued + 3}, {at, at + 1000}, chunk);
+    program.kernel(issued + 5, {at + 1000, at + 2000}, chunk);
+    program.copy(down, pinned, 25'000'000, {issued + 10, issued + 13}, {at + 2000, at + 3000},
+                 chunk);
+  }
+  EXPECT_EQ(program.found(), causes{cause::issue_order});
+}
+
+TEST(Analysis, LoadingAndThenComputingIsNoLoop) {
+  made_up_program program;
+  program.copy(up, pinned, 2'500'000'000, {0, 5}, {10, 100'000});
+  for (std::int64_t at = 100'000; at < 200'000; at += 10'000) {
+    program.kernel(at, {at + 10, at + 9000});
+    program.copy(up, pinned, 250'000, {at + 20, at + 25}, {at + 9000, at + 9010});
+  }
+  EXPECT_GT(program.analyze().uploaded, 2'500'000'000);
+  for (const profile::finding& each : program.analyze().findings) EXPECT_LT(each.seconds, 0.01);
+}
+
+TEST(Analysis, LaunchesThatBlockBehindABusyGpuAreNoContention) {
+  for (const bool gpu_busy : {false, true}) {
+    made_up_program program;
+    if (gpu_busy) program.kernel(0, {5, 100'000});
+    for (std::int64_t at = 10; at < 1000; at += 10) program.call(event_kind::launch, {at, at + 3});
+    for (const std::uint32_t thread : {1U, 2U}) {
+      program.thread = thread;
+      for (std::int64_t at = 1000; at < 90'000; at += 100) {
+        program.call(event_kind::launch, {at + thread, at + 90});
+      }
+    }
+    EXPECT_EQ(program.found(), gpu_busy ? causes{} : causes{cause::contention});
+  }
+}
+
+TEST(Analysis, PinningManyBuffersOnceIsNoRepeat) {
+  made_up_program program;
+  for (std::int64_t at = 0; at < 200'000; at += 10'000) {
+    program.call(at < 100'000 ? event_kind::pin : event_kind::unpin, {at, at + 9000});
+  }
+  EXPECT_EQ(program.found(), causes{});
+}
+// NOLINTEND(modernize-use-designated-initializers)
+
+}  // namespace

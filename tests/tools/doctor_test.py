@@ -1,0 +1,65 @@
+"""`headrace doctor`, on this machine."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+from support import COMMAND, InFolder, execute, headrace, main, needs, no_gpu, real_gpu
+
+
+class Doctor(InFolder):
+    def examine(self, *flags, **variables):
+        return json.loads(self.assert_ok(headrace("doctor", "--json", *flags, **variables)).stdout)
+
+    def test_without_a_gpu_it_reports_the_host_and_what_is_missing(self):
+        run = self.assert_ok(headrace("doctor", "--json", "out.json", CUDA_VISIBLE_DEVICES=""))
+        self.assertRegex(run.stdout, r"memcpy, by threads +1: [\d.]+ GB/s")
+        self.assertIn("1. No GPU can be used", run.stdout)
+        report = json.loads(Path("out.json").read_text())
+        self.assertEqual((report["format"], report["gpus"]), (1, []))
+        self.assertRegex(report["findings"][0]["evidence"], "driver|no CUDA-capable device")
+        self.assertGreater(report["host"]["memory_bytes"], 0)
+
+    @no_gpu
+    def test_each_rank_has_its_share_of_the_cpus_and_its_own_file(self):
+        rank = {"RANK": "1003", "LOCAL_RANK": "3", "LOCAL_WORLD_SIZE": "1000"}
+        run = self.assert_ok(headrace("doctor", "--json", "out.json", **rank))
+        self.assertIn("Rank 1003", run.stdout)
+        (line,) = Path("out.1003.json").read_text().splitlines()
+        self.assertEqual(json.loads(line)["host"]["usable_cpus"], 1)
+
+    def test_bad_requests_are_refused(self):
+        self.assert_refused(headrace("doctor", "--device", "999"), "GPU")
+        self.assert_refused(headrace("doctor", "--device", "fast"), "--device", status=2)
+        self.assert_refused(headrace("doctor", "--json", "missing/out.json"), "cannot write")
+
+    @real_gpu
+    def test_it_measures_a_gpu_and_notices_blocking_launches(self):
+        report = self.examine("--device", "0", CUDA_LAUNCH_BLOCKING="1")
+        measured = report["gpus"][0]["measured"]
+        self.assertTrue(measured["verified"])
+        for name, speed in measured["bytes_per_second"].items():
+            self.assertTrue(speed or name.startswith(("near", "far")), name)
+        self.assertGreater(report["gpus"][0]["pcie"]["width"], 0)
+        self.assertIn("launch-blocking", [each["id"] for each in report["findings"]])
+
+    def assert_two_ranks_report(self, *launcher):
+        lines = self.assert_ok(execute(*launcher, COMMAND, "doctor", "--json")).stdout.splitlines()
+        reports = sorted(map(json.loads, lines), key=lambda each: each["rank"])
+        self.assertEqual([(each["rank"], len(each["gpus"])) for each in reports], [(0, 1), (1, 1)])
+
+    @real_gpu
+    def test_ranks_of_mpirun(self):
+        if not shutil.which("mpirun"):
+            self.skipTest("needs mpirun")
+        self.assert_two_ranks_report("mpirun", "--allow-run-as-root", "-n", "2")
+
+    @needs("torch")
+    def test_ranks_of_torchrun(self):
+        torchrun = (sys.executable, "-m", "torch.distributed.run")
+        self.assert_two_ranks_report(*torchrun, "--nproc-per-node=2", "--no-python")
+
+
+if __name__ == "__main__":
+    main()

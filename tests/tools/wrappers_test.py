@@ -1,0 +1,153 @@
+"""`headrace run` and `headrace profile` must not stand between a program and its user."""
+
+import fcntl
+import json
+import os
+import pty
+import select
+import signal
+import subprocess
+import sys
+import termios
+from pathlib import Path
+
+from support import COMMAND, DRIVER, InFolder, environment, execute, headrace, main
+
+# It names each signal that it gets, and exits with 7 at the end of its input.
+LISTENER = """
+import os, signal, sys
+for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGCONT):
+    signal.signal(each, lambda number, _: os.write(1, signal.Signals(number).name.encode() + b"\\n"))
+print("ready", flush=True)
+sys.stdin.read()
+sys.exit(7)
+"""
+
+
+class Transparent:
+    wrapper = ()
+
+    def wrapped(self, *program, **options):
+        return headrace(*self.wrapper, "--", *program, **DRIVER | options)
+
+    def listener(self, **options):
+        options = {"stdin": subprocess.PIPE, "process_group": 0} | options
+        started = subprocess.Popen(
+            [COMMAND, *self.wrapper, "--", sys.executable, "-c", LISTENER],
+            env=environment(**DRIVER),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            **options,
+        )
+        self.enterContext(started)
+        self.addCleanup(started.kill)
+        self.assertEqual(self.line_of(started), "ready")
+        return started
+
+    def line_of(self, process):
+        self.assertTrue(select.select([process.stdout], [], [], 60)[0], "the program is silent")
+        return process.stdout.readline().decode().strip()
+
+    def test_arguments_arrive_unchanged(self):
+        words = ["--help", "-q", "--", "", "[a,b]", "run", "++", "a b", "$x", "'", "\n", "\udcff"]
+        script = "import json, sys; print(json.dumps(sys.argv[1:]))"
+        self.assertEqual(
+            json.loads(self.wrapped(sys.executable, "-c", script, *words).stdout), words
+        )
+
+    def test_streams_and_the_status_pass_through(self):
+        run = self.wrapped("sh", "-c", "cat; echo oops >&2; exit 42", stdin="hello")
+        self.assertEqual((run.returncode, run.stdout), (42, "hello"))
+        self.assertTrue(run.stderr.startswith("oops\n"))
+
+    def test_descriptors_and_signal_settings_are_inherited_as_they_are(self):
+        show = "grep -E 'SigBlk|SigIgn' /proc/self/status; ls /proc/self/fd"
+
+        def seen(*wrapper):
+            start = ("env", "--ignore-signal=HUP,CHLD", "--block-signal=USR2")
+            return [
+                execute(
+                    "sh",
+                    "-c",
+                    'exec "$@" <&-',
+                    "-",
+                    *start,
+                    *wrapper,
+                    "sh",
+                    "-c",
+                    f"exec {each}",
+                    **DRIVER,
+                ).stdout
+                for each in show.split("; ")
+            ]
+
+        self.assertEqual(seen(COMMAND, *self.wrapper, "--"), seen())
+
+    def test_death_by_a_signal_is_passed_on(self):
+        for number in (signal.SIGSEGV, signal.SIGINT, signal.SIGKILL, signal.SIGPIPE):
+            run = self.wrapped("sh", "-c", f"ulimit -c 0; kill -{number.value} $$")
+            self.assertEqual(run.returncode, -number)
+
+    def test_signals_reach_the_program(self):
+        started = self.listener()
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1):
+            started.send_signal(number)
+            self.assertEqual(self.line_of(started), number.name)
+        started.stdin.close()
+        self.assertEqual(started.wait(60), 7)
+
+    def test_it_stops_and_continues_with_the_program(self):
+        started = self.listener()
+        started.send_signal(signal.SIGTSTP)
+        self.assertEqual(os.WSTOPSIG(os.waitpid(started.pid, os.WUNTRACED)[1]), signal.SIGTSTP)
+        started.send_signal(signal.SIGCONT)
+        self.assertEqual(self.line_of(started), "SIGCONT")
+
+    def test_ctrl_c_arrives_once(self):
+        keyboard, terminal = pty.openpty()
+        self.addCleanup(os.close, keyboard)
+        self.addCleanup(os.close, terminal)
+
+        def take_terminal():
+            os.setsid()
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+        started = self.listener(stdin=terminal, process_group=None, preexec_fn=take_terminal)
+        os.write(keyboard, b"\x03")
+        self.assertEqual(self.line_of(started), "SIGINT")
+        started.send_signal(signal.SIGTERM)
+        self.assertEqual(self.line_of(started), "SIGTERM")
+        os.write(keyboard, b"\x04")
+        self.assertEqual(started.wait(60), 7)
+
+    def test_killing_the_wrapper_kills_the_program(self):
+        started = self.listener()
+        started.kill()
+        self.assertEqual(self.line_of(started), "")
+
+    def test_a_program_that_cannot_start_gets_a_shells_status(self):
+        Path("plain").touch()
+        self.assert_refused(self.wrapped("no-such-program"), '"no-such-program": No such', 127)
+        self.assert_refused(self.wrapped("./plain"), "Permission denied", 126)
+        self.assertEqual([each.name for each in self.folder.iterdir()], ["plain"])
+
+    def test_the_program_has_to_follow_two_dashes(self):
+        for arguments in ([], ["--"], ["true"], ["true", "--", "true"]):
+            self.assert_refused(headrace(*self.wrapper, *arguments), "-- PROGRAM", status=2)
+
+
+class Run(Transparent, InFolder):
+    wrapper = ("run",)
+
+
+class QuietRun(Transparent, InFolder):
+    wrapper = ("run", "--quiet")
+
+
+class Profile(Transparent, InFolder):
+    wrapper = ("profile",)
+
+
+if __name__ == "__main__":
+    main()

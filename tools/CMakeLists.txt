@@ -14,6 +14,8 @@ configure_file(profile/page/page_parts.hpp.in page_parts.hpp @ONLY)
 add_library(tool_basics STATIC EXCLUDE_FROM_ALL
   common/child.cpp
   common/files.cpp
+  common/rank.cpp
+  common/signals.cpp
   common/text.cpp
   profile/sites.cpp
   profile/spool_reader.cpp
@@ -59,6 +61,7 @@ add_executable(headrace_cli
   doctor/probes.cpp
   preload/run.cpp
   profile/commands.cpp
+  profile/link.cpp
   bench/array_jobs.cpp
   bench/arrays.cpp
   bench/batches.cpp
@@ -99,7 +102,8 @@ function(headrace_module name)
 endfunction()
 
 # It must bring no C++ library into programs, which may have their own.
-headrace_module(headrace_run preload/divert.cpp preload/hooks.cpp preload/symbols.cpp)
+headrace_module(headrace_run preload/divert.cpp preload/helpers.cpp preload/hooks.cpp preload/symbols.cpp)
+target_link_libraries(headrace_run PRIVATE Threads::Threads)
 target_compile_options(headrace_run PRIVATE -fno-exceptions -fno-lto)
 target_link_options(headrace_run PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map LINKER:--as-needed

@@ -37,12 +37,14 @@ set_target_properties(fake_driver PROPERTIES
 add_library(interposer MODULE programs/interposer.cpp)
 target_link_libraries(interposer PRIVATE CUDA::toolkit ${CMAKE_DL_LIBS})
 
-# It runs on whichever driver the loader finds.
+# These two run on whichever driver the loader finds.
+add_library(eager_plugin MODULE programs/eager_plugin.cpp)
+target_link_libraries(eager_plugin PRIVATE fake_driver Threads::Threads ${CMAKE_DL_LIBS})
 add_executable(driver_copies programs/driver_copies.cpp)
 target_link_libraries(driver_copies PRIVATE fake_driver Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(driver_copies PRIVATE LINKER:-rpath-link,$<TARGET_FILE_DIR:headrace>)
 target_compile_options(driver_copies PRIVATE -g1)
-set_target_properties(driver_copies PROPERTIES SKIP_BUILD_RPATH ON)
+set_target_properties(driver_copies eager_plugin PROPERTIES SKIP_BUILD_RPATH ON)
 
 foreach(variant plain_program plain_program_per_thread plain_program_shared)
   add_executable(${variant} ${_tools}/bench/wrappers/plain_program.cpp)
@@ -52,7 +54,8 @@ target_compile_definitions(plain_program_per_thread PRIVATE CUDA_API_PER_THREAD_
 target_link_options(plain_program_shared PRIVATE LINKER:--no-as-needed $<TARGET_FILE:CUDA::cudart>
   LINKER:-rpath,$<TARGET_FILE_DIR:CUDA::cudart>)
 
-foreach(file contention.cpp overlap.cpp pageable.cpp pinning.cpp small_copies.cpp startup.cu
+foreach(file contention.cpp narrow_rows.cpp overlap.cpp pageable.cpp pinning.cpp round_trips.cpp
+    small_copies.cpp startup.cu
     untouched.cpp waiting.cpp)
   cmake_path(GET file STEM name)
   add_executable(slow_${name} slow/${file})

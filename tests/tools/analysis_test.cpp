@@ -126,6 +126,34 @@ TEST(Analysis, SmallCopiesWithKernelsBetweenThemCannotBeMerged) {
   }
 }
 
+TEST(Analysis, KernelsOnOneGpuHideNothingOnAnother) {
+  made_up_program program;
+  program.kernel(0, {10, 100'000}, 2);
+  program.copy(up, pageable, 250'000'000, {20, 50'000}, {30, 50'000});
+  program.run.events.back().gpu = 1;
+  EXPECT_EQ(program.found(), causes{cause::pageable_copies});
+}
+
+TEST(Analysis, AThreadThatWaitsInACopyDisturbsNobody) {
+  made_up_program program;
+  program.kernel(0, {5, 10});
+  program.add(event_kind::fill, {10, 100'000}, 1).correlation = 0;
+  program.copy(down, pageable, 4, {20, 100'020}, {100'001, 100'002});
+  program.thread = 2;
+  for (std::int64_t at = 100; at < 90'000; at += 10) {
+    program.call(event_kind::launch, {at, at + (at % 100 == 0 ? 3 : 9)});
+  }
+  EXPECT_EQ(program.found(), causes{});
+}
+
+TEST(Analysis, AnIncompleteTraceGivesNoAllClear) {
+  made_up_program program;
+  program.kernel(0, {10, 100'000});
+  EXPECT_EQ(program.analyze().verdict_id, "clear");
+  program.run.warnings.emplace_back("Cut short.");
+  EXPECT_EQ(program.analyze().verdict_id, "incomplete");
+}
+
 TEST(Analysis, AQueuedCopyAndItsWaitAreOneBlockingCopy) {
   made_up_program program;
   program.kernel(0, {10, 100'000});

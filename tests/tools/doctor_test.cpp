@@ -75,6 +75,7 @@ TEST(Doctor, TellsTheFaultsOfALinkApart) {
 TEST(Doctor, BelievesAMeasurementOverWhatALinkClaims) {
   EXPECT_EQ(FOUND_IF(gpu.pcie.generation = 1), ids{});
   EXPECT_EQ(FOUND_IF(gpu.pcie = {}), ids{});
+  EXPECT_EQ(FOUND_IF(gpu.pcie = {}; gpu.measured.upload = 25e9; gpu.measured.duplex = 50e9), ids{});
   EXPECT_EQ(FOUND_IF(gpu.pcie.width = 1; gpu.shares_host_memory = true; slow_down(gpu, 400e9)),
             ids{});
 }
@@ -85,6 +86,10 @@ TEST(Doctor, TellsSlowMemoryFromTooFewCpus) {
   EXPECT_EQ(FOUND_IF(all.host.copy_speed.resize(2)), ids{"few-cpus"});
   EXPECT_EQ(FOUND_IF(all.host.copy_speed.resize(1)), ids{"few-cpus"});
   EXPECT_EQ(FOUND_IF(gpu.measured.upload_under_load = 15e9), ids{"link-starved"});
+  EXPECT_EQ(FOUND_IF(all.host.copy_speed = {{1, 8e9}, {8, 20e9}, {16, 20e9}, {17, 21e9}}),
+            ids{"host-bandwidth"});
+  EXPECT_EQ(FOUND_IF(all.host.copy_speed.resize(3); all.rank = {.local_ranks = 8}),
+            ids{"shared-host"});
 
   machine made = healthy();
   made.host.copy_speed = {{1, 10e9}, {2, 11e9}};

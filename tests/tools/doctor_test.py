@@ -29,6 +29,11 @@ class Doctor(InFolder):
         (line,) = Path("out.1003.json").read_text().splitlines()
         self.assertEqual(json.loads(line)["host"]["usable_cpus"], 1)
 
+    @no_gpu
+    def test_a_shell_under_slurm_is_no_rank(self):
+        shell = {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_STEP_TASKS_PER_NODE": "1"}
+        self.assertIsNone(self.examine(**shell)["rank"])
+
     def test_bad_requests_are_refused(self):
         self.assert_refused(headrace("doctor", "--device", "999"), "GPU")
         self.assert_refused(headrace("doctor", "--device", "fast"), "--device", status=2)

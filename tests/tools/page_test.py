@@ -28,12 +28,14 @@ function rectanglesOfAFrame() {
 function mouse(type, x, y, more) {
   const box = timeline.canvas.getBoundingClientRect();
   const Kind = type === "wheel" ? WheelEvent : PointerEvent;
-  timeline.canvas.dispatchEvent(new Kind(type, { clientX: box.x + x, clientY: box.y + y, ...more }));
+  const place = { clientX: box.x + x, clientY: box.y + y };
+  timeline.canvas.dispatchEvent(new Kind(type, { ...place, ...more }));
 }
 function pointAt(x, row) {
   mouse("pointermove", x, AXIS + ROW * (row + 0.5));
   return document.getElementById("details").textContent;
 }
+const pointAtTheMiddle = () => pointAt(GUTTER + timeline.width / 2, timeline.rows.length - 1);
 """
 
 
@@ -65,7 +67,7 @@ class Page(InFolder):
         script = """
             const card = document.querySelector("article");
             card.querySelector("button").click();
-            return [card.textContent, pointAt(GUTTER + timeline.width / 2, timeline.rows.length - 1)];
+            return [card.textContent, pointAtTheMiddle()];
         """
         card, details = self.look_at(recorded("untouched"), script)
         self.assertRegex(card, r"never been touched.* lost.*untouched\.cpp:\d+.*Fix: ")
@@ -78,15 +80,15 @@ class Page(InFolder):
         trace = json.loads(recorded("pageable"))
         header = trace["metadata"]["headrace"]
         header |= {"command": [text], "gpu": text, "warnings": [text], "sites": [[text, text]] * 99}
-        header["processes"][0]["command"] = text
+        header["processes"][0][1] = text
         for event in trace["traceEvents"]:
             event["name"] = text
         script = """
             document.querySelector("article button").click();
             rectanglesOfAFrame();
-            pointAt(GUTTER + timeline.width / 2, timeline.rows.length - 1);
+            pointAtTheMiddle();
             const ids = ["command", "overview", "warnings", "findings", "details"];
-            return [document.images.length, ids.map((id) => document.getElementById(id).textContent)];
+            return [document.images.length, ids.map((id) => byId(id).textContent)];
         """
         images, texts = self.look_at(json.dumps(trace).encode(), script)
         self.assertEqual(images, 0)
@@ -112,7 +114,8 @@ class Page(InFolder):
             mouse("pointermove", x, 50, { buttons: 1, movementX: -100 });
             const moved = (timeline.from - before) / timeline.span * timeline.width;
             const at = 10 * Math.round(timeline.timeAt(x) / 10) + 4;
-            const details = pointAt(GUTTER + (at - timeline.from) / timeline.span * timeline.width, 1);
+            const pixel = (at - timeline.from) / timeline.span * timeline.width;
+            const details = pointAt(GUTTER + pixel, 1);
             return [events.count, timeline.width, frames, moved, at, details];
         """
         trace = f'{{"metadata":{json.dumps(header)},"traceEvents":[{events}]}}'.encode()

@@ -144,8 +144,32 @@ class Profile(InFolder):
         self.assert_ok(self.script(limit + CTYPES + "for _ in range(9000): upload(4)"))
         self.assertIn("File too large", self.findings["warnings"][0])
 
+    def test_impatient_signals_do_not_cost_the_trace(self):
+        nagger = "for n in $(seq 30); do kill -INT $0; sleep 0.01; done"
+        Path("addr2line").write_text("#!/bin/sh\nsleep 1")
+        Path("addr2line").chmod(0o755)
+        program = f"\"$0\" dlsym; sh -c '{nagger}' $PPID &"
+        path = f"{self.folder}:{os.environ['PATH']}"
+        self.profile("sh", "-c", f'trap "" INT; {program}', BIN / "driver_copies", PATH=path)
+        self.assertEqual(len(self.events("copy-call")), 8)
+
+    def test_each_rank_has_its_own_files(self):
+        rank = {"RANK": "5", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "2"}
+        self.assert_ok(headrace("profile", "--trace", "t.json", "--", "true", **DRIVER | rank))
+        self.assertEqual(sorted(map(str, Path().iterdir())), ["t.5.html", "t.5.json"])
+
+    @needs("torch")
+    def test_a_program_that_profiles_itself_runs_and_gets_a_warning(self):
+        body = """import time, torch
+x = torch.ones(8).cuda() + 1
+with torch.profiler.profile(): x += 1
+time.sleep(1); print((x + 1).sum().item())
+"""
+        self.assertEqual(self.assert_ok(self.script(body)).stdout, "32.0\n")
+        print(self.findings["warnings"], len(self.events("launch")), len(self.events("kernel")))
+
     def test_a_program_without_cuda_is_told_so(self):
-        self.assertIn("No process started CUDA", self.assert_ok(self.profile("true")).stderr)
+        self.assertIn("saw no process start CUDA", self.assert_ok(self.profile("true")).stderr)
 
     def test_the_default_files_are_named_and_nothing_else_is_left(self):
         run = self.assert_ok(headrace("profile", "--", "true", TMPDIR=str(self.folder), **DRIVER))
@@ -166,6 +190,7 @@ class Profile(InFolder):
             (["--trace", "missing/trace.json"], {}, "cannot write"),
             (["--trace", "trace.html"], {}, "named twice"),
             (["--html", "."], {}, "Is a directory"),
+            (["--trace", "-"], {}, "is not a file"),
             ([], {"HEADRACE_CUPTI": "missing.so"}, "HEADRACE_CUPTI"),
             ([], {"CUDA_INJECTION64_PATH": "other.so"}, "another profiler"),
             ([], {"TMPDIR": "missing"}, "cannot create a file"),

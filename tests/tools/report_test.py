@@ -25,7 +25,7 @@ class Report(InFolder):
     def test_the_loss_is_measured_against_the_link(self):
         trace = json.loads(recorded("pageable"))
         took = sum(e["dur"] for e in trace["traceEvents"] if e.get("cat") == "copy-call") / 1e6
-        needed = 10 * 2**26 / trace["metadata"]["headrace"]["link"]["upload"]
+        needed = 10 * 2**26 / trace["metadata"]["headrace"]["link"]["upload_bytes_per_second"]
         (finding,) = self.report(self.saved(recorded("pageable")))["findings"]
         self.assertAlmostEqual(finding["seconds"], took - needed, delta=0.001)
 
@@ -55,7 +55,11 @@ class Report(InFolder):
             (b'{"metadata": {"other": 1}, "traceEvents": []}', "is not a trace"),
             (b"[" * 10**6, "is not a trace"),
             (b"<!doctype html>", "is not a trace"),
-            (b"\x1f\x8b\x08 compressed", "is not a trace"),
+            (b"\x1f\x8b\x08", "unpack it first"),
+            (
+                whole.replace(b'"gpu":', b'"more":[' + b"{}," * 10**6 + b'0],"gpu":', 1),
+                "is not a trace",
+            ),
         ]:
             with self.subTest(words):
                 run = headrace("report", self.saved(contents), "--html", "page.html")
@@ -74,6 +78,8 @@ class Report(InFolder):
         trace = self.saved(recorded("pageable"))
         for flag in ("--html", "--json"):
             self.assert_refused(headrace("report", trace, flag, "./trace.json"), "named twice")
+        Path("other.json").write_bytes(recorded("pageable"))
+        self.assert_refused(headrace("report", "--json", trace, "other.json"), "is a trace")
         self.assertEqual(Path(trace).read_bytes(), recorded("pageable"))
 
     def test_a_programs_text_cannot_steer_the_terminal(self):

@@ -64,6 +64,19 @@ class Run(InFolder):
     def test_another_threads_capture_stays_valid(self):
         self.assertIn("sped up 2 uploads", self.compare(COPIES, "beside-a-capture"))
 
+    def test_a_copy_does_not_wait_for_what_another_thread_queues_after_it(self):
+        run = self.assert_ok(headrace("run", "--", COPIES, "overtaken", **DRIVER))
+        self.assertEqual(run.stdout, "the copy came first\n")
+
+    def test_a_copy_while_the_loader_is_busy_does_not_hang(self):
+        library = BUILD / "lib/libeager_plugin.so"
+        script = CTYPES + f"ctypes.CDLL('{library}'); upload()"
+        self.assertIn("was still loading", self.compare(*python(script)))
+
+    @real_gpu
+    def test_default_streams_wait_for_those_that_are_tied_to_them(self):
+        self.assertIn("sped up 4 uploads", self.compare(COPIES, "tied-streams"))
+
     def test_an_upload_blocks_only_where_the_drivers_does(self):
         self.assertIn("that it could queue", self.compare(COPIES, "behind-a-stall"))
 
@@ -116,9 +129,13 @@ class Run(InFolder):
             return set(re.findall(r"[^/]+\.so[.\d]*$", maps, re.MULTILINE))
 
         self.assertEqual(libraries(BIN / "headrace", "run", "--") - libraries(), {HOOKS.name})
-        self.assertEqual(
-            headrace("run", "--", "true").stderr, "headrace run: saw no CUDA copies.\n"
-        )
+        self.assertIn("saw no CUDA copies", headrace("run", "--", "true").stderr)
+
+    def test_a_search_for_a_driver_that_is_not_loaded_finds_none(self):
+        script = "import ctypes; print(hasattr(ctypes.CDLL(None), 'cuGetProcAddress'))"
+        search = "import ctypes; print(ctypes.CDLL(None).dlsym(None, b'cuGetProcAddress'))"
+        self.compare(*python(script))
+        self.compare(*python(search))
 
     def test_it_exports_only_its_hooks(self):
         names = execute("nm", "-D", "--defined-only", "--format=just-symbols", HOOKS).stdout.split()
@@ -148,7 +165,7 @@ class Run(InFolder):
             "assert cu.cuCtxCreate_v2(byref(context), 0, 0) == 0\n"
             "cu.cuMemAlloc_v2(byref(gpu), c_size_t(1 << 26)); upload()\n"
             "back = ctypes.create_string_buffer(len(data))\n"
-            "print(cu.cuMemcpyDtoH_v2(back, gpu, c_size_t(len(data))), back.raw == data or 'WRONG')\n"
+            "assert cu.cuMemcpyDtoH_v2(back, gpu, c_size_t(len(data))) == 0 and back.raw == data\n"
             "print(cu.cuCtxDestroy_v2(context))"
         )
         self.assertIn("2 copies (128 MiB) that the engine declined", self.compare(*python(script)))
@@ -166,7 +183,8 @@ class Run(InFolder):
         body = """
 import torch
 torch.manual_seed(1)
-model = torch.nn.Sequential(torch.nn.Linear(4096, 4096), torch.nn.ReLU(), torch.nn.Linear(4096, 512)).cuda()
+layers = torch.nn.Linear(4096, 4096), torch.nn.ReLU(), torch.nn.Linear(4096, 512)
+model = torch.nn.Sequential(*layers).cuda()
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for stream in (torch.cuda.current_stream(), torch.cuda.Stream()):
     with torch.cuda.stream(stream):

@@ -47,6 +47,8 @@ SAMPLES = {
     "pageable": "pageable-copies",
     "untouched": "untouched-pages",
     "small_copies": "small-copies",
+    "narrow_rows": "slow-pinned-copies",
+    "round_trips": "round-trips",
     "contention": "contention",
     "pinning": "repeated-pinning",
     "waiting": "waiting-for-kernels",
@@ -89,7 +91,7 @@ def execute(*command, stdin="", **variables):
         capture_output=True,
         text=True,
         errors="replace",
-        timeout=200,
+        timeout=90,
         check=False,
     )
 
@@ -125,7 +127,7 @@ class InFolder(unittest.TestCase):
         found = {each["id"]: each for each in report["findings"]}
         if sample in FIXED:
             self.assertEqual(found, {})
-            self.assertRegex(report["verdict"], "not your problem|Nothing is wrong")
+            self.assertIn(report["verdict"]["id"], ("clear", "link-bound"))
             return
         # A pageable download is slow too, and waits for its kernel.
         also = {"pageable-copies", "waiting-for-kernels"} if "blocking" in sample else set()

@@ -134,7 +134,7 @@ TEST(Text, ReadsAsPeopleWriteIt) {
   EXPECT_EQ(tools::bytes_text(3 * tools::MiB / 2), "1.5 MiB");
   EXPECT_EQ(tools::seconds_text(0.01234), "12.3 ms");
   EXPECT_EQ(tools::count_text(1234567, "copy", "copies"), "1,234,567 copies");
-  EXPECT_EQ(tools::printable("é\x1b[2J\n\xc2\x9b"), "é\\x1b[2J\\x0a\\x9b");
+  EXPECT_EQ(tools::printable("é€\x1b[2J\n\xc2\x9b\x9b"), "é€\\x1b[2J\\x0a\\xc2\\x9b\\x9b");
   EXPECT_EQ(tools::command_text(std::vector<std::string>{"a", "", "it's $x"}),
             "a '' 'it'\\''s $x'");
 }

@@ -16,8 +16,10 @@ from support import COMMAND, DRIVER, InFolder, environment, execute, headrace, m
 # It names each signal that it gets, and exits with 7 at the end of its input.
 LISTENER = """
 import os, signal, sys
+def name(number, frame):
+    os.write(1, signal.Signals(number).name.encode() + b"\\n")
 for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGCONT):
-    signal.signal(each, lambda number, _: os.write(1, signal.Signals(number).name.encode() + b"\\n"))
+    signal.signal(each, name)
 print("ready", flush=True)
 sys.stdin.read()
 sys.exit(7)
@@ -30,10 +32,10 @@ class Transparent:
     def wrapped(self, *program, **options):
         return headrace(*self.wrapper, "--", *program, **DRIVER | options)
 
-    def listener(self, **options):
+    def listener(self, script=LISTENER, **options):
         options = {"stdin": subprocess.PIPE, "process_group": 0} | options
         started = subprocess.Popen(
-            [COMMAND, *self.wrapper, "--", sys.executable, "-c", LISTENER],
+            [COMMAND, *self.wrapper, "--", sys.executable, "-c", script],
             env=environment(**DRIVER),
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -96,6 +98,31 @@ class Transparent:
             self.assertEqual(self.line_of(started), number.name)
         started.stdin.close()
         self.assertEqual(started.wait(60), 7)
+
+    def test_a_signal_to_the_group_arrives_once(self):
+        started = self.listener()
+        for _ in range(5):
+            os.killpg(started.pid, signal.SIGINT)
+            self.assertEqual(self.line_of(started), "SIGINT")
+            started.send_signal(signal.SIGTERM)  # It is passed on after the first.
+            self.assertEqual(self.line_of(started), "SIGTERM")
+
+    def test_a_stop_that_the_program_ignores_stops_nothing(self):
+        started = self.listener(
+            script="import signal; signal.signal(20, signal.SIG_IGN)" + LISTENER
+        )
+        started.send_signal(signal.SIGTSTP)
+        started.send_signal(signal.SIGTERM)
+        self.assertEqual(self.line_of(started), "SIGTERM")
+        started.stdin.close()
+        self.assertEqual(started.wait(60), 7)
+
+    def test_a_reader_sees_the_program_close_its_output(self):
+        started = self.listener(
+            script='import os; print("ready", flush=True); os.close(1); input()'
+        )
+        self.assertEqual(self.line_of(started), "")
+        self.assertIsNone(started.poll())
 
     def test_it_stops_and_continues_with_the_program(self):
         started = self.listener()

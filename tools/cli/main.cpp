@@ -60,7 +60,9 @@ void add_program(CLI::App* command, std::vector<std::string>& program) {
 void add_profile(CLI::App& app, profile::options& options) {
   CLI::App* command = app.add_subcommand(
       "profile", "Run a program, and say where it loses time in transfers and what fixes that");
-  command->add_option("--trace", options.trace, "Write the trace here (default: headrace-PID.json)")
+  command
+      ->add_option("--trace", options.trace,
+                   "Write the trace here (default: headrace-TIME-PID.json)")
       ->type_name("FILE");
   command->add_option("--html", options.html, "Write the page here (default: beside the trace)")
       ->type_name("FILE");

@@ -13,8 +13,10 @@
 #include <cstdlib>
 #include <system_error>
 #include <tuple>
+#include <utility>
 
 #include "common/files.hpp"
+#include "common/signals.hpp"
 #include "common/text.hpp"
 
 namespace tools {
@@ -34,72 +36,38 @@ std::vector<char*> as_arguments(const std::vector<std::string>& command) {
       code == ENOENT ? 127 : 126);
 }
 
-/// Holds back every signal, so that they can be waited for.
-class held_signals {
- public:
-  held_signals() {
-    sigfillset(&all_);
-    pthread_sigmask(SIG_BLOCK, &all_, &mask_before_);
-    on_child_before_ = std::signal(SIGCHLD, SIG_DFL);  // Ignoring it would discard the status.
-  }
-  held_signals(const held_signals&) = delete;
-  held_signals& operator=(const held_signals&) = delete;
-  ~held_signals() {
-    // These were meant for a program that has ended since.
-    constexpr timespec now{};
-    while (sigtimedwait(&all_, nullptr, &now) > 0) {
-    }
-    restore();
-  }
-
-  void restore() const {
-    std::signal(SIGCHLD, on_child_before_);
-    pthread_sigmask(SIG_SETMASK, &mask_before_, nullptr);
-  }
-
-  [[nodiscard]] siginfo_t next() const {
-    siginfo_t signal{};
-    while (sigwaitinfo(&all_, &signal) < 0) {
-    }
-    return signal;
-  }
-
- private:
-  sigset_t all_{};
-  sigset_t mask_before_{};
-  void (*on_child_before_)(int) = nullptr;
-};
-
-/// A terminal signals its whole foreground group, and so the program too. But of a hangup it tells
-/// only the leader of the session.
-bool reached_program_too(const siginfo_t& signal, pid_t program) {
-  if (signal.si_code != SI_KERNEL) return signal.si_pid == program;
-  if (signal.si_signo == SIGHUP || signal.si_signo == SIGCONT) {
-    if (getsid(0) == getpid()) return false;
-  }
-  return signal.si_signo != SIGALRM && getpgid(program) == getpgrp();
-}
-
-ending await_program(pid_t program, const held_signals& signals) {
+ending await_program(pid_t program, const held_signals& signals, const witness& group) {
+  int stop_asked = 0;
+  bool stopped = false;
   for (;;) {
     const siginfo_t signal = signals.next();
     const int number = signal.si_signo;
-    if (number == SIGCHLD) {
-      int status = 0;
-      if (waitpid(program, &status, WNOHANG) != program) continue;
+    int status = 0;
+    if (number != SIGCHLD) {
+      const bool has_it = group.also_got(number) && getpgid(program) == getpgrp();
+      if (!has_it && signal.si_pid != program) kill(program, number);
+      if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU) stop_asked = number;
+      if (number == SIGCONT) stop_asked = 0;
+    }
+    while (waitpid(program, &status, WNOHANG | WUNTRACED | WCONTINUED) == program) {
       if (WIFEXITED(status)) return {.status = WEXITSTATUS(status)};
-      return {.status = 128 + WTERMSIG(status), .signal = WTERMSIG(status)};
+      if (WIFSIGNALED(status))
+        return {.status = 128 + WTERMSIG(status), .signal = WTERMSIG(status)};
+      stopped = WIFSTOPPED(status);
     }
-    if (!reached_program_too(signal, program)) kill(program, number);
-    if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU) {
-      // We stop too, so that a shell gets its terminal back.
-      sigset_t stop{};
-      sigaddset(&stop, number);
-      raise(number);
-      pthread_sigmask(SIG_UNBLOCK, &stop, nullptr);
-      pthread_sigmask(SIG_BLOCK, &stop, nullptr);
-    }
+    // We follow, so that a shell gets its terminal back. But whoever stops the program alone will
+    // continue it alone.
+    if (stopped && stop_asked != 0) held_signals::stop_by(std::exchange(stop_asked, 0));
   }
+}
+
+/// Or the other end of a pipe would not notice when the program closes it. The numbers stay taken,
+/// so that no file of ours gets one.
+void give_up_streams() {
+  const int nothing = open("/dev/null", O_RDWR);
+  dup2(nothing, STDIN_FILENO);
+  dup2(nothing, STDOUT_FILENO);
+  if (nothing > STDERR_FILENO) close(nothing);
 }
 
 std::array<int, 2> make_pipe() {
@@ -131,9 +99,11 @@ void prepend_to_variable(const char* name, const std::string& entry) {
   set_variable(name, before.empty() ? entry : entry + ":" + before);
 }
 
-ending run_program(const std::vector<std::string>& command) {
+ending run_program(const std::vector<std::string>& command,
+                   const std::function<void(ending)>& afterwards) {
   const std::vector<char*> arguments = as_arguments(command);
   const held_signals signals;
+  const witness group(signals);
   const auto [failure_in, failure_out] = make_pipe();
   const pid_t self = getpid();
   const pid_t program = fork();
@@ -149,8 +119,10 @@ ending run_program(const std::vector<std::string>& command) {
   close(failure_out);
   const bool failed = read(failure_in, &code, sizeof code) > 0 || program < 0;
   close(failure_in);
-  const ending end = program < 0 ? ending{} : await_program(program, signals);
+  give_up_streams();
+  const ending end = program < 0 ? ending{} : await_program(program, signals, group);
   if (failed) fail_to_start(command.front(), code);
+  afterwards(end);
   return end;
 }
 
@@ -186,6 +158,8 @@ std::string output_of(const std::vector<std::string>& command) {
       posix_spawnp(&helper, arguments[0], &actions, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   close(out);
+  constexpr rlimit patience{.rlim_cur = 20, .rlim_max = 20};
+  if (failure == 0) prlimit(helper, RLIMIT_CPU, &patience, nullptr);
 
   std::string text;
   std::array<char, 4096> part{};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -14,6 +15,11 @@ struct launch_error : std::runtime_error {
       : std::runtime_error(message), status(exit_status) {}
   int status;
 };
+
+/// For when a wrapper has seen nothing.
+inline constexpr const char* out_of_reach =
+    "It cannot see processes that outlive the program, or that run as another user, in another "
+    "container or on another node.";
 
 /// How a program ended.
 struct ending {
@@ -30,8 +36,11 @@ std::filesystem::path module_path(const char* name);
 void set_variable(const char* name, const std::string& value);
 void prepend_to_variable(const char* name, const std::string& entry);
 
-/// Passes signals on while it waits. The process must have no other thread.
-ending run_program(const std::vector<std::string>& command);
+/// Passes signals on while it waits, and then calls `afterwards`, which no signal interrupts: they
+/// were meant for the program. Standard input and output become the program's alone. The process
+/// must have no other thread.
+ending run_program(const std::vector<std::string>& command,
+                   const std::function<void(ending)>& afterwards);
 
 /// Replaces this process.
 [[noreturn]] void become(const std::vector<std::string>& command);
@@ -39,7 +48,7 @@ ending run_program(const std::vector<std::string>& command);
 /// Dies of the same signal, or returns the status to exit with.
 int end_like(ending program);
 
-/// What a helper program prints, or nothing if it cannot be run.
+/// What a helper program prints, or nothing if it cannot be run. It gets 20 seconds of CPU time.
 std::string output_of(const std::vector<std::string>& command);
 
 }  // namespace tools

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <random>
 #include <system_error>
 
 #include "common/text.hpp"
@@ -11,12 +12,6 @@ namespace tools {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// A pipe or a terminal, which can be written to but not replaced.
-bool is_stream(const std::string& path) {
-  std::error_code missing;
-  return path == standard_output || fs::is_other(path, missing);
-}
 
 fs::path resolved(const std::string& path) {
   return fs::weakly_canonical(fs::absolute(path));
@@ -33,6 +28,11 @@ owned_file open_as(const std::string& path, const char* mode, const char* action
   owned_file file(std::fopen(path.c_str(), mode));
   if (!file) fail_to(action, path);
   return file;
+}
+
+bool is_stream(const std::string& path) {
+  std::error_code missing;
+  return path == standard_output || fs::is_other(path, missing);
 }
 
 void check_writable(const std::string& path) {
@@ -60,7 +60,8 @@ void write_whole(const std::string& path, const std::function<void(std::FILE*)>&
     return;
   }
   const fs::path target = resolved(path);
-  const fs::path draft = target.parent_path() / (".headrace-" + std::to_string(getpid()));
+  const fs::path draft =
+      target.parent_path() / (".headrace-" + std::to_string(std::random_device()()));
   const owned_file file = open_as(draft, "wbx", "write");
   try {
     fill(file.get());

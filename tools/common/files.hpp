@@ -24,6 +24,9 @@ using owned_file = std::unique_ptr<std::FILE, close_file>;
 
 owned_file open_as(const std::string& path, const char* mode, const char* action);
 
+/// A pipe or a terminal, which can be written to but not replaced.
+bool is_stream(const std::string& path);
+
 /// Throws now what `write_whole` would throw after a minute of measuring.
 void check_writable(const std::string& path);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cctype>
 #include <charconv>
 #include <cmath>
@@ -54,13 +55,20 @@ std::string count_text(std::uint64_t count, std::string_view one, std::string_vi
 
 std::string printable(std::string_view text) {
   std::string safe;
+  unsigned continuations = 0;  // That the last lead byte of UTF-8 still allows.
   for (std::size_t at = 0; at < text.size(); ++at) {
     const auto code = static_cast<unsigned char>(text[at]);
-    const auto next = static_cast<unsigned char>(at + 1 < text.size() ? text[at + 1] : 0);
-    if (code == 0xC2 && next >= 0x80 && next < 0xA0) {  // The second set of controls, in UTF-8.
-      safe += fmt::format("\\x{:02x}", next);
-      ++at;
-    } else if (code < 0x20 || code == 0x7F) {
+    const bool continues = (code & 0xC0U) == 0x80 && continuations > 0;
+    // The second set of controls comes as lone bytes, or after this one.
+    const bool leads_control =
+        code == 0xC2 && at + 1 < text.size() && static_cast<unsigned char>(text[at + 1]) < 0xA0;
+    if (continues) {
+      --continuations;
+    } else {
+      continuations =
+          code < 0xC2 || leads_control ? 0 : static_cast<unsigned>(std::countl_one(code)) - 1;
+    }
+    if (code < 0x20 || leads_control || (code >= 0x7F && code < 0xA0 && !continues)) {
       safe += fmt::format("\\x{:02x}", code);
     } else {
       safe += text[at];

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <filesystem>
 #include <numeric>
 #include <thread>
 
@@ -77,19 +76,12 @@ gpu_facts examine(int number, const topology& map, const memory_traffic& traffic
   return gpu;
 }
 
-/// Each rank gets a file of its own: results.json becomes results.3.json.
-std::string json_path(const std::string& named, const std::optional<rank_facts>& rank) {
-  std::filesystem::path path(named);
-  if (!rank || named == tools::standard_output) return named;
-  return path.replace_extension(std::to_string(rank->rank) + path.extension().string());
-}
-
 }  // namespace
 
 void run(const options& chosen) {
   machine facts;
-  facts.rank = read_rank();
-  const std::string json = chosen.json ? json_path(*chosen.json, facts.rank) : "";
+  facts.rank = tools::read_rank();
+  const std::string json = chosen.json ? tools::file_of_rank(*chosen.json) : "";
   if (chosen.json) tools::check_writable(json);
   tools::set_variable("HEADRACE_DEVICE", "cuda");  // Nothing here is ever emulated.
   const std::vector<int> gpus = choose_gpus(chosen, facts);

@@ -6,14 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "common/rank.hpp"
+
 namespace doctor {
 
-/// This process among those that a launcher started.
-struct rank_facts {
-  int rank = 0;
-  int local_rank = 0;
-  int local_ranks = 1;
-};
+using tools::rank_facts;
 
 struct by_threads {
   int threads = 0;

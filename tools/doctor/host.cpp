@@ -74,24 +74,6 @@ void read_limits(const fs::path& group, host_facts& host) {
 
 }  // namespace
 
-std::optional<rank_facts> read_rank() {
-  const auto number = [](const char* name) {
-    return static_cast<int>(std::min<std::uint64_t>(count_in(tools::variable(name)), 1U << 30U));
-  };
-  using names = std::array<const char*, 3>;
-  for (const auto& [rank, local, locals] :
-       {names{"RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
-        names{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"},
-        names{"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE"},
-        names{"PMI_RANK", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
-        names{"SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"}}) {
-    if (tools::variable(local).empty() || number(locals) == 0) continue;
-    return rank_facts{
-        .rank = number(rank), .local_rank = number(local), .local_ranks = number(locals)};
-  }
-  return {};
-}
-
 host_facts read_host(const std::optional<rank_facts>& rank, const fs::path& root) {
   host_facts host;
   host.name = field_of(root / "proc/sys/kernel/hostname");

@@ -1,4 +1,4 @@
-/// What the kernel and the launcher say of the host, and the speed of its memory.
+/// What the kernel says of the host, and the speed of its memory.
 #pragma once
 
 #include <cstddef>
@@ -11,9 +11,6 @@
 #include "doctor/facts.hpp"
 
 namespace doctor {
-
-/// Empty outside torchrun, MPI and Slurm.
-std::optional<rank_facts> read_rank();
 
 /// All but the topology and the speeds. Tests pass a made-up `root`.
 host_facts read_host(const std::optional<rank_facts>& rank,

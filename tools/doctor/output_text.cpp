@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "common/text.hpp"
 #include "doctor/output.hpp"
 
@@ -84,6 +86,27 @@ std::string gpu_text(const host_facts& host, const gpu_facts& gpu) {
   return text;
 }
 
+/// A cause is told once, with the evidence of the GPU that it costs most.
+std::string findings_text(const machine& facts, const std::vector<finding>& findings) {
+  std::string text;
+  std::size_t causes = 0;
+  for (const finding& each : findings) {
+    if (&*std::ranges::find(findings, each.id, &finding::id) != &each) continue;
+    if (++causes > findings_shown) continue;
+    std::string gpus;
+    for (const finding& same : findings) {
+      if (same.id != each.id || !same.gpu || facts.gpus.size() < 2) continue;
+      gpus += format("{}{}", gpus.empty() ? " (GPU " : ", ", *same.gpu);
+    }
+    text += "\n" + paragraph(format("{}. ", causes), each.title + gpus + (gpus.empty() ? "" : ")"));
+    text += paragraph("   ", each.evidence) + paragraph("   Fix: ", each.remedy);
+  }
+  if (causes > findings_shown) {
+    text += format("\n--json lists {} more, of less weight.\n", causes - findings_shown);
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string report_text(const machine& facts, const std::vector<finding>& findings) {
@@ -102,16 +125,7 @@ std::string report_text(const machine& facts, const std::vector<finding>& findin
         "\nAll is well: nothing on this machine holds transfers back.\n"
         "If a program is slow, `headrace profile -- PROGRAM` says why.\n";
   }
-  for (std::size_t n = 0; n < std::min(findings.size(), findings_shown); ++n) {
-    const finding& each = findings[n];
-    const bool say_which = each.gpu && facts.gpus.size() > 1;
-    text += "\n" + paragraph(format("{}. ", n + 1),
-                             each.title + (say_which ? format(" (GPU {})", *each.gpu) : ""));
-    text += paragraph("   ", each.evidence) + paragraph("   Fix: ", each.remedy);
-  }
-  if (findings.size() > findings_shown) {
-    text += format("\n--json lists {} more, of less weight.\n", findings.size() - findings_shown);
-  }
+  text += findings_text(facts, findings);
   return facts.rank ? text + "\n" : text;
 }
 

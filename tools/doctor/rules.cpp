@@ -100,33 +100,49 @@ void judge_sharing(const machine& /*facts*/, const gpu_facts& gpu, findings& fou
   }
 }
 
+finding slow_host(const machine& facts, const by_threads& best, double link) {
+  const std::vector<by_threads>& speeds = facts.host.copy_speed;
+  finding slow{
+      .id = "host-bandwidth",
+      .cost = 1 - (best.value / link),
+      .title = format("Host memory gives {}, less than the link", speed_text(best.value)),
+      .evidence = format("One thread copies {}, and {} copy {}. The link takes {}, and all but "
+                         "pinned memory has to be copied on its way there.",
+                         speed_text(speeds.front().value), best.threads, speed_text(best.value),
+                         speed_text(link)),
+      .remedy =
+          "Populate more memory channels, with one module in each, and check the memory's "
+          "speed in the firmware. Or keep the data in pinned memory."};
+
+  // Memory is the limit if the last doubling of threads brought little.
+  by_threads half = speeds.front();
+  for (const by_threads& each : speeds) {
+    if (2 * each.threads <= speeds.back().threads) half = each;
+  }
+  if (facts.rank && facts.rank->local_ranks > 1) {
+    slow.id = "shared-host";
+    slow.title = format("{} ranks share the host, and this one copies less than its link takes",
+                        facts.rank->local_ranks);
+    slow.remedy =
+        "Keep data that all ranks send at once in pinned memory, or let them take turns. "
+        "To judge the host itself, run this without a launcher.";
+  } else if (speeds.size() == 1 || speeds.back().value >= 1.4 * half.value) {
+    slow.id = "few-cpus";
+    slow.title = tools::count_text(static_cast<std::uint64_t>(best.threads), "CPU", "CPUs") +
+                 " cannot keep the link busy";
+    slow.remedy =
+        "Give the process more CPUs: check its affinity and the container's quota. Or "
+        "keep the data in pinned memory.";
+  }
+  return slow;
+}
+
 void judge_host_memory(const machine& facts, const gpu_facts& gpu, findings& found) {
   const std::vector<by_threads>& speeds = facts.host.copy_speed;
   if (speeds.empty() || gpu.shares_host_memory) return;
   const by_threads best = std::ranges::max(speeds, {}, &by_threads::value);
   const double link = link_of(gpu);
-  if (best.value < 0.75 * link) {
-    // Memory is the limit if the last doubling of threads brought little.
-    const by_threads& half = speeds[speeds.size() < 2 ? 0 : speeds.size() - 2];
-    const double more_threads = (1.0 * speeds.back().threads / half.threads) - 1;
-    const bool scales = speeds.back().value >= half.value * (1 + (0.4 * more_threads));
-    found.push_back(
-        {.id = scales ? "few-cpus" : "host-bandwidth",
-         .cost = 1 - (best.value / link),
-         .title = scales
-                      ? format("{} cannot keep the link busy",
-                               tools::count_text(static_cast<std::uint64_t>(best.threads), "CPU",
-                                                 "CPUs"))
-                      : format("Host memory gives {}, less than the link", speed_text(best.value)),
-         .evidence = format("One thread copies {}, and {} copy {}. The link takes {}, and all but "
-                            "pinned memory has to be copied on its way there.",
-                            speed_text(speeds.front().value), best.threads, speed_text(best.value),
-                            speed_text(link)),
-         .remedy = scales ? "Give the process more CPUs: check its affinity, the container's quota "
-                            "and the ranks on this node. Or keep the data in pinned memory."
-                          : "Populate more memory channels, with one module in each, and check the "
-                            "memory's speed in the firmware. Or keep the data in pinned memory."});
-  }
+  if (best.value < 0.75 * link) found.push_back(slow_host(facts, best, link));
   const double loaded = gpu.measured.upload_under_load;
   if (loaded != 0 && loaded < 0.6 * gpu.measured.upload) {
     found.push_back(
@@ -188,13 +204,14 @@ void judge_overlap(const machine& facts, const gpu_facts& gpu, findings& found) 
                                                    : "Issue") +
              " the next chunks' uploads before this one's download, as hr::pipeline does."});
   }
-  if (measured.duplex < 1.1 * link_of(gpu)) {
+  const double in_turns = 2 / ((1 / measured.upload) + (1 / measured.download));
+  if (measured.duplex < 1.1 * in_turns) {
     found.push_back(
         {.id = "half-duplex",
          .cost = 0.2,
          .title = "Uploads and downloads do not run at once",
-         .evidence = format("Both together give {}, and one alone {}. The GPU has {}.",
-                            speed_text(measured.duplex), speed_text(link_of(gpu)),
+         .evidence = format("Both together give {}, and taking turns {}. The GPU has {}.",
+                            speed_text(measured.duplex), speed_text(in_turns),
                             tools::count_text(static_cast<std::uint64_t>(gpu.copy_engines),
                                               "copy engine", "copy engines")),
          .remedy = "Count on the link's speed for both ways together, and overlap copies with "

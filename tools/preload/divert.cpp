@@ -1,16 +1,14 @@
 #include "preload/divert.hpp"
 
-#include <cudaTypedefs.h>
+#include <pthread.h>
 
 #include <array>
 #include <cerrno>
-#include <climits>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 
 #include "common/shared_page.hpp"
-#include "preload/engine.hpp"
+#include "preload/helpers.hpp"
 #include "preload/symbols.hpp"
 #include "preload/tally.hpp"
 
@@ -47,59 +45,36 @@ void complain(const char* reason) {
   std::snprintf(counts.first_failure.data(), counts.first_failure.size(), "%s", reason);
 }
 
-/// Calls a function of the driver, and says whether it succeeded. No two used here have one type.
-template <class Function, class... Arguments>
-bool ask(const char* name, Arguments... arguments) {
-  static constinit std::atomic<Function> kept{nullptr};
-  const Function function = find_once(kept, [name] { return next_function(name); });
-  return function != nullptr && function(arguments...) == CUDA_SUCCESS;
-}
-
 struct memory {
   unsigned type = 0;  ///< 0 for pageable memory.
   unsigned managed = 0;
   int gpu = -1;
 };
 
-bool describe(CUdeviceptr address, memory& facts) {
+bool describe(const helpers& cu, CUdeviceptr address, memory& facts) {
   std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
                    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
   std::array<void*, names.size()> values{&facts.type, &facts.managed, &facts.gpu};
-  return address != 0 &&
-         ask<PFN_cuPointerGetAttributes_v7000>("cuPointerGetAttributes", unsigned{names.size()},
-                                               names.data(), values.data(), address);
+  return address != 0 && cu.PointerGetAttributes(names.size(), names.data(), values.data(),
+                                                 address) == CUDA_SUCCESS;
 }
 
-/// The engine would order a default stream on the GPU that holds the memory, and the driver on the
-/// current one.
-bool at_home(CUstream stream, int gpu) {
+/// The engine would take a default stream for that of the GPU that holds the memory, and the driver
+/// for the current one's.
+bool at_home(const helpers& cu, CUstream stream, int gpu) {
   CUdevice current_gpu = 0;
   CUcontext current = nullptr;
   CUcontext of_stream = nullptr;
-  return ask<PFN_cuCtxGetDevice_v2000>("cuCtxGetDevice", &current_gpu) && current_gpu == gpu &&
-         ask<PFN_cuCtxGetCurrent_v4000>("cuCtxGetCurrent", &current) &&
-         ask<PFN_cuStreamGetCtx_v9020>("cuStreamGetCtx", stream, &of_stream) &&
-         of_stream == current;
-}
-
-bool idle(CUstream stream) {
-  // In the default mode, the question would break another thread's capture.
-  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-  const auto swap_mode = [&mode] {
-    return ask<PFN_cuThreadExchangeStreamCaptureMode_v10010>("cuThreadExchangeStreamCaptureMode",
-                                                             &mode);
-  };
-  if (!swap_mode()) return false;
-  const bool finished = ask<PFN_cuStreamQuery_v2000>("cuStreamQuery", stream);
-  swap_mode();
-  return finished;
+  return cu.CtxGetDevice(&current_gpu) == CUDA_SUCCESS && current_gpu == gpu &&
+         cu.CtxGetCurrent(&current) == CUDA_SUCCESS &&
+         cu.StreamGetCtx(stream, &of_stream) == CUDA_SUCCESS && of_stream == current;
 }
 
 /// What is to become of a large copy.
-fate judge(const copy_call& call) {
+fate judge(const helpers& cu, const copy_call& call) {
   memory dst;
   memory src;
-  if (!describe(call.dst, dst) || !describe(call.src, src)) return fate::invalid;
+  if (!describe(cu, call.dst, dst) || !describe(cu, call.src, src)) return fate::invalid;
   if (dst.managed != 0 || src.managed != 0) return fate::managed;
   const bool upload = dst.type == CU_MEMORYTYPE_DEVICE;
   if (upload == (src.type == CU_MEMORYTYPE_DEVICE)) return fate::not_across;
@@ -107,51 +82,45 @@ fate judge(const copy_call& call) {
   if (call.way == (upload ? claim::download : claim::upload)) return fate::invalid;
 
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  if (!at_home(call.stream, (upload ? dst : src).gpu)) return fate::elsewhere;
-  if (!ask<PFN_cuStreamIsCapturing_v10000>("cuStreamIsCapturing", call.stream, &capture) ||
+  if (!at_home(cu, call.stream, (upload ? dst : src).gpu)) return fate::elsewhere;
+  if (cu.StreamIsCapturing(call.stream, &capture) != CUDA_SUCCESS ||
       capture != CU_STREAM_CAPTURE_STATUS_NONE) {
     return fate::captured;
   }
-  if (upload && call.async && call.bytes <= driver_staging_bytes && !idle(call.stream)) {
+  if (upload && call.async && call.bytes <= driver_staging_bytes &&
+      cu.StreamQuery(call.stream) != CUDA_SUCCESS) {
     return fate::queued;
   }
   return upload ? fate::uploaded : fate::downloaded;
 }
 
-using engine_function = decltype(&headrace_run_copy);
-
-void no_engine(void* /*dst*/, const void* /*src*/, std::size_t /*bytes*/, CUstream /*stream*/,
-               engine_result* /*result*/, void (* /*complain*/)(const char*)) noexcept {}
-
-/// It lies beside this library.
-engine_function the_engine() {
-  static constinit std::atomic<engine_function> kept{nullptr};
-  return find_once(kept, [] {
-    Dl_info self{};
-    dladdr(reinterpret_cast<void*>(&no_engine), &self);
-    const char* const slash = std::strrchr(self.dli_fname, '/');
-    std::array<char, PATH_MAX> path{};
-    std::snprintf(path.data(), path.size(), "%.*slibheadrace_run_engine.so",
-                  slash != nullptr ? static_cast<int>(slash + 1 - self.dli_fname) : 0,
-                  self.dli_fname);
-    void* const library = dlopen(path.data(), RTLD_NOW | RTLD_LOCAL);
-    void* const found = library != nullptr ? real_dlsym()(library, "headrace_run_copy") : nullptr;
-    if (found != nullptr) return reinterpret_cast<engine_function>(found);
-    complain(dlerror());  // NOLINT(concurrency-mt-unsafe): the message is thread-local
-    return &no_engine;
-  });
-}
-
 bool divert_large(const copy_call& call) {
-  fate outcome = judge(call);
-  engine_result result;
-  if (outcome == fate::uploaded || outcome == fate::downloaded) {
-    the_engine()(reinterpret_cast<void*>(call.dst), reinterpret_cast<const void*>(call.src),
-                 call.bytes, call.stream, &result, complain);
-    if (!result.staged) outcome = result.done ? fate::declined : fate::failed;
+  const helpers* const cu = load_helpers(complain);
+  if (cu == nullptr) {
+    count(fate::failed, call.bytes);
+    return false;
   }
-  count(outcome, call.bytes, result.nanoseconds);
-  return result.done;
+  // In the default mode, our questions would break another thread's capture.
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  const bool relaxed = cu->ThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS;
+  fate outcome = relaxed ? judge(*cu, call) : fate::invalid;
+  engine_job job{.dst = reinterpret_cast<void*>(call.dst),
+                 .src = reinterpret_cast<const void*>(call.src),
+                 .bytes = call.bytes,
+                 .stream = call.stream};
+  if (outcome == fate::uploaded || outcome == fate::downloaded) {
+    // A stream that we kept might die with its context, unknown to us.
+    if (cu->StreamCreate(&job.aside, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS) {
+      cu->copy(&job, complain);
+      cu->StreamDestroy(job.aside);
+    } else {
+      complain("no stream could be created");
+    }
+    if (!job.staged) outcome = job.done ? fate::declined : fate::failed;
+  }
+  if (relaxed) cu->ThreadExchangeStreamCaptureMode(&mode);
+  count(outcome, call.bytes, job.nanoseconds);
+  return job.done;
 }
 
 }  // namespace
@@ -163,9 +132,12 @@ bool divert(const copy_call& call) noexcept {
     return false;
   }
   const int errno_before = errno;
+  int cancellation = 0;  // Workers must not be left with the memory of a thread that has gone.
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
   in_engine = true;
   const bool done = divert_large(call);
   in_engine = false;
+  pthread_setcancelstate(cancellation, nullptr);
   errno = errno_before;
   return done;
 }

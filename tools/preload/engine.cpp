@@ -5,24 +5,31 @@
 
 #include <headrace/engine.hpp>
 
-void headrace_run_copy(void* dst, const void* src, std::size_t bytes, CUstream_st* stream,
-                       preload::engine_result* result, void (*complain)(const char*)) noexcept {
+bool headrace_run_start(void (*complain)(const char*)) noexcept {
+  try {
+    return headrace::current_device() >= 0;
+  } catch (const std::exception& problem) {
+    complain(problem.what());
+    return false;
+  }
+}
+
+void headrace_run_copy(preload::engine_job* job, void (*complain)(const char*)) noexcept {
   using clock = std::chrono::steady_clock;
   try {
-    // The driver's blocking copy reads a source only after the stream's earlier work, which may
-    // be writing it.
-    const headrace::stream_ref queue(stream);
-    queue.synchronize();
+    // Like a copy, an event on a default stream waits for the streams that are tied to it.
+    const headrace::event in_order(job->stream);
+    headrace::stream_ref(job->stream).synchronize();
+
+    // On the program's stream, our chunks would queue behind what other threads add meanwhile.
     const auto start = clock::now();
     const std::uint64_t staged_before = headrace::stats().staged_bytes;
-    headrace::copy(dst, src, bytes, queue);
-    // The driver's upload is all but over when it returns, and programs get away with relying on
-    // that. Ours would still have a whole ring under way.
-    queue.synchronize();
-    const std::chrono::nanoseconds taken = clock::now() - start;
-    *result = {.done = true,
-               .staged = headrace::stats().staged_bytes != staged_before,
-               .nanoseconds = static_cast<std::uint64_t>(taken.count())};
+    headrace::copy(job->dst, job->src, job->bytes, job->aside);
+    headrace::stream_ref(job->aside).synchronize();
+    job->nanoseconds =
+        static_cast<std::uint64_t>(std::chrono::nanoseconds(clock::now() - start).count());
+    job->staged = headrace::stats().staged_bytes != staged_before;
+    job->done = true;
   } catch (const std::exception& problem) {
     complain(problem.what());
   }

@@ -1,5 +1,5 @@
-/// The engine is a library of its own, which the hooks load at the first copy that it can take. So
-/// programs that make none get neither Headrace nor a C++ library that may not be theirs.
+/// The engine is a library of its own, which the hooks load at the first large copy. So programs
+/// that make none get neither Headrace nor a C++ library that may not be theirs.
 #pragma once
 
 #include <cstddef>
@@ -9,7 +9,13 @@ struct CUstream_st;
 
 namespace preload {
 
-struct engine_result {
+struct engine_job {
+  void* dst = nullptr;
+  const void* src = nullptr;
+  std::size_t bytes = 0;
+  CUstream_st* stream = nullptr;  ///< The program's.
+  CUstream_st* aside = nullptr;   ///< A stream of the same context that nobody else uses.
+
   bool done = false;    ///< If not, the driver has to make the copy.
   bool staged = false;  ///< If done and not staged, the engine itself left it to the driver.
   std::uint64_t nanoseconds = 0;
@@ -17,7 +23,13 @@ struct engine_result {
 
 }  // namespace preload
 
-/// Waits for the stream, copies, and waits for the copy. `complain` hears why it failed.
-extern "C" [[gnu::visibility("default")]] void headrace_run_copy(
-    void* dst, const void* src, std::size_t bytes, CUstream_st* stream,
-    preload::engine_result* result, void (*complain)(const char*)) noexcept;
+// In both, `complain` hears the reason for a failure.
+extern "C" {
+
+/// Does all that needs the loader, and starts no thread and no context.
+[[gnu::visibility("default")]] bool headrace_run_start(void (*complain)(const char*)) noexcept;
+
+/// Waits for the program's stream, copies, and waits for the copy.
+[[gnu::visibility("default")]] void headrace_run_copy(preload::engine_job* job,
+                                                      void (*complain)(const char*)) noexcept;
+}

@@ -22,11 +22,12 @@ struct hooked_function {
   bool per_thread = false;
 };
 
-constexpr std::size_t finders = 2;  // They come first.
+constexpr std::size_t first_copy = 3;
 
 constexpr auto functions = std::to_array<hooked_function>({
     {"cuGetProcAddress", "cuGetProcAddress", 11030},
     {"cuGetProcAddress_v2", "cuGetProcAddress", 12000},
+    {"cuInit", "cuInit", 2000},
     {"cuMemcpy", "cuMemcpy", 4000},
     {"cuMemcpyAsync", "cuMemcpyAsync", 4000, claim::none, true},
     {"cuMemcpyHtoD_v2", "cuMemcpyHtoD", 3020, claim::upload},
@@ -56,12 +57,34 @@ constexpr std::size_t index_of(const char* symbol) {
   return index;
 }
 
+void* target_of(std::size_t function, std::size_t hook) {
+  return find_once(targets[function][hook],
+                   [function] { return next_function(functions[function].symbol); });
+}
+
 template <class... Arguments>
 CUresult call_real(std::size_t function, std::size_t hook, Arguments... arguments) {
-  void* const real = find_once(targets[function][hook],
-                               [function] { return next_function(functions[function].symbol); });
+  void* const real = target_of(function, hook);
   if (real == nullptr) return CUDA_ERROR_NOT_INITIALIZED;
   return reinterpret_cast<CUresult (*)(Arguments...)>(real)(arguments...);
+}
+
+/// Finding a function takes the loader's lock, which a copy must not wait for. So they are all
+/// found when the program starts, if it links the driver, or else when it starts the driver.
+void find_exported_targets() {
+  for (std::size_t each = 0; each < functions.size(); ++each) target_of(each, 0);
+}
+
+[[gnu::constructor]] void on_load() {
+  if (real_dlsym()(RTLD_NEXT, "cuInit") != nullptr) find_exported_targets();
+  dlerror();  // NOLINT(concurrency-mt-unsafe): it is thread-local, and this clears it
+}
+
+/// It is not exported, since programs look for it to tell whether a driver is loaded.
+template <std::size_t Function, std::size_t Hook>
+CUresult on_start(unsigned flags) {
+  find_exported_targets();
+  return call_real(Function, Hook, flags);
 }
 
 /// `stream` is one argument or none.
@@ -84,7 +107,7 @@ CUresult on_find(const char* name, void** found, int version, cuuint64_t flags, 
   for (std::size_t index = 0; index < functions.size(); ++index) {
     const hooked_function& each = functions[index];
     if (std::strcmp(each.name, name) != 0) continue;
-    if (index >= finders && each.per_thread != per_thread) continue;
+    if (index >= first_copy && each.per_thread != per_thread) continue;
     void* known = nullptr;
     call_real(Function, Hook, name, &known, each.version, flags, Status{}...);
     if (known == *found) *found = hook_at(index, known);
@@ -98,6 +121,8 @@ void* hook_address() {
     return reinterpret_cast<void*>(&on_find<Function, Hook>);
   } else if constexpr (Function == 1) {
     return reinterpret_cast<void*>(&on_find<Function, Hook, CUdriverProcAddressQueryResult*>);
+  } else if constexpr (Function == 2) {
+    return reinterpret_cast<void*>(&on_start<Function, Hook>);
   } else if constexpr (functions[Function].async) {
     return reinterpret_cast<void*>(&on_copy<Function, Hook, CUstream>);
   } else {
@@ -106,8 +131,7 @@ void* hook_address() {
 }
 
 void* hook_at(std::size_t function, void* real) noexcept {
-  const auto* const address = static_cast<const char*>(real);
-  if (address >= __ehdr_start && address < etext) return real;  // Once is enough.
+  if (is_ours(real)) return real;  // Once is enough.
   const auto addresses = []<std::size_t... N>(std::index_sequence<N...>) {
     return std::array{hook_address<N / hooks_each, N % hooks_each>()...};
   }(std::make_index_sequence<functions.size() * hooks_each>());
@@ -121,6 +145,11 @@ void* hook_at(std::size_t function, void* real) noexcept {
 }
 
 }  // namespace
+
+bool is_ours(const void* function) noexcept {
+  const auto* const address = static_cast<const char*>(function);
+  return address >= __ehdr_start && address < etext;
+}
 
 bool is_hooked(const char* symbol) noexcept {
   return index_of(symbol) < functions.size();

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <csignal>
 #include <cstring>
 
 #include "common/shared_file.hpp"
@@ -66,7 +65,10 @@ std::string summary(tally& counts) {
                              amount(counts[which], "copy", "copies") + " " + why);
   }
 
-  if (sped_up.empty() && left.empty()) return "headrace run: saw no CUDA copies.\n";
+  if (sped_up.empty() && left.empty()) {
+    return tools::paragraph("headrace run: ",
+                            std::string("saw no CUDA copies. ") + tools::out_of_reach);
+  }
   return fmt::format("headrace run: sped up {}.\n{}", sped_up.empty() ? "nothing" : sped_up, left);
 }
 
@@ -78,10 +80,9 @@ tools::ending run(const options& chosen) {
 
   const tools::shared_file<tally> counts(memfd_create("headrace-run", MFD_CLOEXEC), "memory");
   tools::set_variable(tally_variable, counts.path());
-  const tools::ending end = tools::run_program(chosen.command);
-  std::signal(SIGPIPE, SIG_IGN);  // The status is the program's, even if nobody reads this.
-  tools::put(stderr, summary(counts.page()));
-  return end;
+  return tools::run_program(chosen.command, [&counts](tools::ending /*end*/) {
+    tools::put(stderr, summary(counts.page()));
+  });
 }
 
 }  // namespace preload

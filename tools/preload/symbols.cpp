@@ -6,9 +6,18 @@
 namespace preload {
 namespace {
 
+/// Fails with the loader's own message.
+void* find_nothing(void* /*handle*/, const char* name) {
+  void* volatile const found = real_dlsym()(RTLD_NEXT, name);  // No tail call: next after us.
+  return found;
+}
+
 void* find_and_hook(void* handle, const char* name) {
   void* const real = real_dlsym()(handle, name);
-  return real != nullptr ? hook_for(name, real) : nullptr;
+  if (real == nullptr) return nullptr;
+  // The main program's handle stands for the global scope.
+  if (is_ours(real)) return next_function(name) != nullptr ? real : find_nothing(handle, name);
+  return hook_for(name, real);
 }
 
 }  // namespace
@@ -30,12 +39,12 @@ void* next_function(const char* name) noexcept {
   return driver != nullptr ? real_dlsym()(driver, name) : nullptr;
 }
 
-/// Sanitizers come here before the C library is ready, so the usual path calls nothing of it. A
-/// search of the global scope needs no help: it finds the hooks that we export.
+/// Sanitizers come here before the C library is ready, so the usual path calls nothing of it.
 extern "C" [[gnu::used]] lookup headrace_choose_dlsym(void* handle, const char* name) noexcept {
-  const bool ours = handle != RTLD_DEFAULT && handle != RTLD_NEXT && name != nullptr &&
-                    name[0] == 'c' && name[1] == 'u' && is_hooked(name);
-  return ours ? find_and_hook : real_dlsym();
+  if (name == nullptr || name[0] != 'c' || name[1] != 'u' || !is_hooked(name)) return real_dlsym();
+  // A search of the global scope finds the hooks that we export. That is right only with a driver.
+  if (handle != RTLD_DEFAULT && handle != RTLD_NEXT) return find_and_hook;
+  return next_function(name) != nullptr ? real_dlsym() : find_nothing;
 }
 
 }  // namespace preload

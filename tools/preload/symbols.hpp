@@ -28,6 +28,7 @@ Pointer find_once(std::atomic<Pointer>& kept, const Find& find) {
 }
 
 /// These are in hooks.cpp. `hook_for` returns what to hand out in place of `real`.
+bool is_ours(const void* function) noexcept;
 bool is_hooked(const char* symbol) noexcept;
 void* hook_for(const char* symbol, void* real) noexcept;
 

@@ -4,12 +4,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstring>
+#include <ctime>
 
-#include "common/gpu.hpp"
+#include "common/rank.hpp"
 #include "common/shared_file.hpp"
 #include "common/text.hpp"
+#include "profile/link.hpp"
 #include "profile/spool_reader.hpp"
 #include "profile/summary.hpp"
 
@@ -53,31 +56,6 @@ int nameless_file(const fs::path& folder) {
   return descriptor;
 }
 
-/// After the program has ended, so that neither disturbs the other.
-void measure_link(const std::string& gpu_address, trace& run) {
-  constexpr std::size_t bytes = 64 * tools::MiB;
-  constexpr double budget = 0.03;
-  try {
-    int gpu = 0;
-    cudaDeviceProp properties{};
-    tools::check(cudaDeviceGetByPCIBusId(&gpu, gpu_address.c_str()));
-    tools::check(cudaSetDevice(gpu));
-    tools::check(cudaGetDeviceProperties(&properties, gpu));
-    run.gpu = properties.name;
-    const auto host = tools::pinned_by_cuda(bytes);
-    const auto device = tools::on_gpu_by_cuda(bytes);
-    const auto stream = tools::make_stream();
-    run.link = {
-        .upload =
-            bytes / tools::copy_seconds(budget, device.get(), host.get(), bytes, stream.get()),
-        .download =
-            bytes / tools::copy_seconds(budget, host.get(), device.get(), bytes, stream.get()),
-        .latency = tools::copy_seconds(budget / 10, device.get(), host.get(), 64, stream.get()),
-        .measured = true};
-  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): the summary says so
-  }
-}
-
 /// Before any work is done that a bad name would waste.
 void check_outputs(const options& chosen, bool writes_trace) {
   std::vector<std::string> earlier;
@@ -90,6 +68,11 @@ void check_outputs(const options& chosen, bool writes_trace) {
           "\"{}\" is named twice, and would be overwritten; give the trace, the page and the JSON "
           "a file each",
           tools::printable(name)));
+    }
+    if (path != &chosen.trace && is_trace(name)) {
+      throw std::runtime_error(
+          fmt::format("\"{}\" is a trace, and would be overwritten; name another file",
+                      tools::printable(name)));
     }
     earlier.push_back(name);
   }
@@ -107,15 +90,46 @@ void explain(const trace& run, const options& chosen, std::FILE* terminal) {
   }
 }
 
+/// Standard output is the program's, so each result needs a real file.
+void name_outputs(options& chosen) {
+  for (auto* path : {&chosen.trace, &chosen.html, &chosen.json}) {
+    if (!path->has_value()) continue;
+    if (tools::is_stream(**path) || (*path)->starts_with("/dev/std")) {
+      throw std::runtime_error(fmt::format(
+          "\"{}\" is not a file; name one, and `headrace report` can print from the trace",
+          tools::printable(**path)));
+    }
+    *path = tools::file_of_rank(**path);
+  }
+  if (!chosen.trace) {
+    // In containers, every run has the same number.
+    const std::time_t time = std::time(nullptr);
+    std::tm local{};
+    std::array<char, 32> stamp{};
+    std::strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", localtime_r(&time, &local));
+    chosen.trace = tools::file_of_rank(fmt::format("headrace-{}-{}.json", stamp.data(), getpid()));
+  }
+  if (!chosen.html) chosen.html = fs::path(*chosen.trace).replace_extension("html");
+}
+
+void note_ending(tools::ending end, trace& run) {
+  if (end.signal != 0) {
+    run.warnings.push_back(
+        fmt::format("The program was killed by signal {} ({}). The trace has the calls that had "
+                    "returned, and may lack the last of the GPU's work.",
+                    end.signal, strsignal(end.signal)));  // NOLINT(concurrency-mt-unsafe)
+  }
+  if (run.processes.empty())
+    run.warnings.push_back(std::string("The profiler saw no process start CUDA. ") +
+                           tools::out_of_reach);
+}
+
 }  // namespace
 
 tools::ending record(options chosen) {
-  const std::string trace_path = chosen.trace.value_or(fmt::format("headrace-{}.json", getpid()));
-  const std::string page_path =
-      chosen.html.value_or(fs::path(trace_path).replace_extension("html"));
-  chosen.trace = trace_path;
-  chosen.html = page_path;
+  name_outputs(chosen);
   check_outputs(chosen, true);
+  const std::string trace_path = chosen.trace.value_or("");
 
   constexpr const char* injection = "CUDA_INJECTION64_PATH";
   if (!tools::variable(injection).empty()) {
@@ -136,30 +150,41 @@ tools::ending record(options chosen) {
   tools::set_variable(injection, recorder);
 
   const std::int64_t origin = now();
-  const tools::ending end = tools::run_program(chosen.command);
-  unsetenv(injection);            // NOLINT(concurrency-mt-unsafe): no other thread exists yet
-  std::signal(SIGPIPE, SIG_IGN);  // The files are written, even if nobody reads the summary.
-
-  try {
-    auto [run, gpu_address] = read_spool(spool.descriptor(), spool.page(), origin);
-    spool.page().stopped_at = now();  // For children that outlive the program.
-    run.command = chosen.command;
-    if (end.signal != 0) {
-      run.warnings.push_back(
-          fmt::format("The program was killed by signal {} ({}). The trace has the calls that had "
-                      "returned, and may lack the last of the GPU's work.",
-                      end.signal, strsignal(end.signal)));  // NOLINT(concurrency-mt-unsafe)
+  trace run;
+  bool saved = false;
+  const auto attempt = [&saved](const auto& step) {
+    try {
+      step();
+      saved = true;
+    } catch (const std::exception& problem) {
+      tools::put(stderr, fmt::format("headrace: {}\n", problem.what()));
+      saved = false;
     }
-    if (!gpu_address.empty()) measure_link(gpu_address, run);
-    tools::write_whole(trace_path, [&run = run](std::FILE* to) { write_trace(run, to); });
-    explain(run, chosen, stderr);
-    tools::put(stderr, fmt::format("\nTimeline: {}\nTrace, for Perfetto or `headrace report`: {}\n",
-                                   tools::printable(page_path), tools::printable(trace_path)));
-  } catch (const std::exception& problem) {
-    tools::put(stderr, fmt::format("headrace: {}\n", problem.what()));
-    if (end.status == 0) return {.status = 1};
+  };
+  // A second Ctrl-C must not cost the recording.
+  const tools::ending end = tools::run_program(chosen.command, [&](tools::ending how) {
+    unsetenv(injection);  // NOLINT(concurrency-mt-unsafe): no other thread exists yet
+    if (how.signal != 0) tools::put(stderr, "headrace: saving the trace\n");
+    attempt([&] {
+      recording read = read_spool(spool.descriptor(), spool.page(), origin);
+      run = std::move(read.run);
+      run.command = chosen.command;
+      note_ending(how, run);
+      if (!read.gpu_address.empty()) measure_link(read.gpu_address, run);
+      tools::write_whole(trace_path, [&run](std::FILE* to) { write_trace(run, to); });
+    });
+  });
+  std::signal(SIGPIPE, SIG_IGN);  // The page is written, even if nobody reads the summary.
+  if (saved) {
+    attempt([&] {
+      explain(run, chosen, stderr);
+      tools::put(
+          stderr,
+          fmt::format("\nTimeline: {}\nTrace, for Perfetto or `headrace report`: {}\n",
+                      tools::printable(chosen.html.value_or("")), tools::printable(trace_path)));
+    });
   }
-  return end;
+  return saved || end.status != 0 ? end : tools::ending{.status = 1};
 }
 
 void report(const options& chosen) {

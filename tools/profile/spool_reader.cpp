@@ -82,9 +82,37 @@ void renumber(spool_contents& spool, trace& run) {
   for (event& each : spool.events) each.site = sites[stack_of[each.site]];
 }
 
+/// What the events themselves show to be missing.
+void note_gaps(trace& run) {
+  if (std::ranges::find(run.names, "cuMemAllocManaged") != run.names.end()) {
+    run.warnings.emplace_back(
+        "The program uses managed memory. Its page migrations are not recorded, and pass for the "
+        "time of kernels.");
+  }
+  struct latest {
+    std::int64_t launch = 0;
+    std::int64_t work = 0;
+  };
+  std::map<std::uint32_t, latest> processes;
+  for (const event& each : run.events) {
+    latest& seen = processes[each.process];
+    if (each.is_work()) seen.work = std::max(seen.work, each.end);
+    if (each.kind == event_kind::launch) seen.launch = each.start;
+    if (each.kind == event_kind::launch && seen.work == 0) seen.work = each.start;
+  }
+  if (std::ranges::any_of(processes, [](const auto& each) {
+        return each.second.launch - each.second.work > 500'000'000;
+      })) {
+    run.warnings.emplace_back(
+        "The GPU's work stops being recorded while launches go on. Another profiler, such as "
+        "torch.profiler, may have taken CUPTI over.");
+  }
+}
+
 }  // namespace
 
-recording read_spool(int descriptor, const spool_header& header, std::int64_t origin) {
+recording read_spool(int descriptor, spool_header& header, std::int64_t origin) {
+  const std::int64_t stopped_at = header.stopped_at.exchange(now());
   spool_contents spool;
   std::vector<event> block(block_events);
   const std::uint64_t blocks = std::min(header.blocks.load(), header.most_blocks.load());
@@ -106,10 +134,11 @@ recording read_spool(int descriptor, const spool_header& header, std::int64_t or
   renumber(spool, result.run);
   result.run.events = std::move(spool.events);
   sort_events(result.run);
-  if (header.stopped_at != 0) {
+  note_gaps(result.run);
+  if (stopped_at != 0) {
     result.run.warnings.push_back(fmt::format(
         "Recording stopped after {}: {}.",
-        tools::seconds_text(static_cast<double>(header.stopped_at - origin) * 1e-9),
+        tools::seconds_text(static_cast<double>(stopped_at - origin) * 1e-9),
         header.stopped_by == 0 ? "the limit of events was reached, which --max-events raises"
                                : std::generic_category().message(header.stopped_by) +
                                      " in the temporary folder, which TMPDIR moves"));

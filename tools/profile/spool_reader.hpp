@@ -13,7 +13,8 @@ struct recording {
   std::string gpu_address;  ///< On the PCI bus, of a GPU that was copied to or from.
 };
 
-/// `origin` is the time at which the program was started. Whatever a block holds, it does no harm.
-recording read_spool(int descriptor, const spool_header& header, std::int64_t origin);
+/// Ends the recording, for processes that outlive the program. `origin` is the time at which the
+/// program was started. Whatever a block holds, it does no harm.
+recording read_spool(int descriptor, spool_header& header, std::int64_t origin);
 
 }  // namespace profile

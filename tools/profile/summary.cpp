@@ -4,6 +4,7 @@
 
 #include "common/json.hpp"
 #include "common/text.hpp"
+#include "profile/trace_words.hpp"
 
 namespace profile {
 
@@ -13,9 +14,10 @@ using tools::seconds_text;
 std::string overview_of(const trace& run, const analysis& result) {
   if (run.events.empty()) return {};
   std::string text = fmt::format(
-      "{} used CUDA for {}. Kernels ran for {}. {} went up and {} down, which kept the link busy "
+      "{} used CUDA for {}{}. Kernels ran for {}. {} went up and {} down, which kept the link busy "
       "for {}.",
       tools::count_text(run.processes.size(), "process", "processes"), seconds_text(result.seconds),
+      run.processes.size() > 1 ? ", added up like all times here" : "",
       seconds_text(result.kernel_seconds), tools::bytes_text(result.uploaded),
       tools::bytes_text(result.downloaded), seconds_text(result.link_seconds));
   if (result.uploaded + result.downloaded == 0) return text;
@@ -67,7 +69,7 @@ std::string summary_json(const trace& run, const analysis& result) {
     findings.push_back({{"id", words.id},
                         {"title", words.title},
                         {"seconds", each.seconds},
-                        {"lost", is_loss(each.why)},
+                        {"is_loss", is_loss(each.why)},
                         {"calls", each.events.size()},
                         {"evidence", each.evidence},
                         {"sites", sites},
@@ -76,12 +78,14 @@ std::string summary_json(const trace& run, const analysis& result) {
   return tools::json_text({{"format", 1},
                            {"command", run.command},
                            {"warnings", run.warnings},
+                           {"link", link_json(run.link)},
+                           {"processes", run.processes.size()},
                            {"seconds", result.seconds},
                            {"kernel_seconds", result.kernel_seconds},
                            {"link_seconds", result.link_seconds},
                            {"uploaded_bytes", result.uploaded},
                            {"downloaded_bytes", result.downloaded},
-                           {"verdict", result.verdict},
+                           {"verdict", {{"id", result.verdict_id}, {"text", result.verdict}}},
                            {"findings", findings}},
                           2) +
          "\n";

@@ -78,6 +78,9 @@ std::vector<track> tracks_of(const trace& run);
 /// In the JSON trace event format, which Perfetto opens.
 void write_trace(const trace& run, std::FILE* to);
 
+/// Going by its first bytes.
+bool is_trace(const std::string& path);
+
 /// A file that was cut short gives what it has, and a warning.
 trace read_trace(const std::string& path);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <fstream>
 #include <limits>
 #include <stdexcept>
 
@@ -91,7 +92,10 @@ class trace_parser {
   /// Returns whether to keep the part.
   bool on_part(int depth, json::parse_event_t what, const json& value) {
     using part = json::parse_event_t;
-    if (depth > 8) refuse_foreign();
+    // The parser takes quadratic time for many members of one object or list, and we have few.
+    const bool is_read = section_ == "metadata" || section_ == "traceEvents";
+    if (is_read && (what == part::key || what == part::object_start)) ++members_;
+    if (depth > 8 || members_ > 500) refuse_foreign();
     if (depth == 0) {
       if (what != part::object_start && what != part::object_end) refuse_foreign();
     } else if (depth == 1 && what == part::key) {
@@ -103,6 +107,7 @@ class trace_parser {
       if (depth == 1 && what == part::object_end) read_header(value.at("headrace"));
     } else if (section_ == "traceEvents" && depth == 2 && what != part::object_start) {
       if (what == part::object_end) read_event(value);
+      members_ = 0;
       return false;
     }
     return true;
@@ -124,13 +129,11 @@ class trace_parser {
     header.at("sites").get_to(run_.sites);
     if (run_.sites.empty()) run_.sites.emplace_back();
     const json& link = header.at("link");
-    run_.link = {.upload = number_in(link.at("upload"), "upload", 1e3, 1e15),
-                 .download = number_in(link.at("download"), "download", 1e3, 1e15),
-                 .latency = number_in(link.at("latency"), "latency", 0, 10),
+    run_.link = {.upload = number_in(link.at("upload_bytes_per_second"), "upload", 1e3, 1e15),
+                 .download = number_in(link.at("download_bytes_per_second"), "download", 1e3, 1e15),
+                 .latency = number_in(link.at("latency_seconds"), "latency", 0, 10),
                  .measured = link.at("measured").get<bool>()};
-    for (const json& process : header.at("processes")) {
-      process.at("command").get_to(run_.processes[whole_in<std::uint32_t>(process, "pid")]);
-    }
+    header.at("processes").get_to(run_.processes);
     has_header_ = true;
   }
 
@@ -162,6 +165,7 @@ class trace_parser {
   trace run_;
   numbering<std::string> name_numbers_{run_.names};
   std::string section_;
+  int members_ = 0;  // Since the last event.
   bool is_ours_ = false;
   bool has_header_ = false;
   std::size_t promised_ = 0;
@@ -169,6 +173,15 @@ class trace_parser {
 };
 
 }  // namespace
+
+bool is_trace(const std::string& path) {
+  std::error_code unknown;
+  std::string start(64, ' ');
+  if (!std::filesystem::is_regular_file(path, unknown)) return false;
+  std::ifstream(path).read(start.data(), std::ssize(start));
+  return start.find("\"metadata\"") != std::string::npos &&
+         start.find("\"headrace\"") != std::string::npos;
+}
 
 trace read_trace(const std::string& path) {
   std::error_code unknown;
@@ -178,6 +191,9 @@ trace read_trace(const std::string& path) {
     const std::uintmax_t bytes = std::filesystem::file_size(path, unknown);
     if (!unknown && bytes == 0) throw bad_trace("is empty");
     if (!unknown && bytes > most_trace_bytes) refuse_size(tools::bytes_text(most_trace_bytes));
+    if (std::ungetc(std::fgetc(file.get()), file.get()) == 0x1F) {
+      throw bad_trace("seems to be compressed; unpack it first");
+    }
     return trace_parser().parse(file.get());
   } catch (const bad_trace& problem) {
     throw std::runtime_error(fmt::format("\"{}\" {}", tools::printable(path), problem.what()));

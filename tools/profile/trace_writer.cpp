@@ -14,22 +14,10 @@ using tools::json;
 using tools::json_text;
 
 json header_of(const trace& run) {
-  json processes = json::array();
-  for (const auto& [id, command] : run.processes) {
-    processes.push_back({{"pid", id}, {"command", command}});
-  }
-  return {{"format", trace_format},
-          {"events", run.events.size()},
-          {"command", run.command},
-          {"gpu", run.gpu},
-          {"link",
-           {{"upload", run.link.upload},
-            {"download", run.link.download},
-            {"latency", run.link.latency},
-            {"measured", run.link.measured}}},
-          {"warnings", run.warnings},
-          {"processes", processes},
-          {"sites", run.sites}};
+  return {{"format", trace_format},      {"events", run.events.size()},
+          {"command", run.command},      {"gpu", run.gpu},
+          {"link", link_json(run.link)}, {"warnings", run.warnings},
+          {"processes", run.processes},  {"sites", run.sites}};
 }
 
 std::string naming(const char* of, std::uint32_t process, std::size_t thread,

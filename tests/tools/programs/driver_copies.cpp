@@ -178,6 +178,42 @@ void behind_a_stall() {
   cuStreamSynchronize(stream);
 }
 
+/// Once a download has begun, another thread queues work on its stream that waits for the caller.
+void overtaken() {
+  constexpr std::size_t size = 256 * MiB;
+  bytes back(size, 0);
+  const CUdeviceptr gpu = on_gpu(size);
+  CUstream stream = new_stream();
+  cuMemsetD8Async(gpu, 1, size, stream);
+  static std::atomic<bool> returned{false};
+  std::jthread other([&] {
+    cuCtxSetCurrent(context);
+    while (*static_cast<volatile unsigned char*>(back.data()) == 0) std::this_thread::yield();
+    const auto await_caller = [](void*) {
+      for (int naps = 0; naps < 5000 && !returned; ++naps) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
+      std::puts(returned ? "the copy came first" : "the copy was held up");
+    };
+    cuLaunchHostFunc(stream, await_caller, nullptr);
+    cuStreamSynchronize(stream);
+  });
+  cuMemcpyDtoHAsync(back.data(), gpu, size, stream);
+  returned = true;
+}
+
+void tied_streams() {
+  CUstream blocking = nullptr;
+  cuStreamCreate(&blocking, CU_STREAM_DEFAULT);
+  const auto trip = [](CUstream copies_on, CUstream stalled) {
+    round_trip(as_copy(cuMemcpyHtoDAsync), as_copy(cuMemcpyDtoHAsync), false, copies_on, stalled);
+  };
+  trip(CU_STREAM_LEGACY, blocking);
+  trip(blocking, CU_STREAM_LEGACY);
+  trip(CU_STREAM_LEGACY, CU_STREAM_PER_THREAD);
+  trip(CU_STREAM_PER_THREAD, CU_STREAM_LEGACY);
+}
+
 void on_threads() {
   std::array<std::jthread, 4> threads;
   for (std::jthread& each : threads) {
@@ -206,6 +242,8 @@ int main(int /*argc*/, char** argv) {
   if (scenario == "pass-through") pass_through();
   if (scenario == "beside-a-capture") beside_a_capture();
   if (scenario == "behind-a-stall") behind_a_stall();
+  if (scenario == "overtaken") overtaken();
+  if (scenario == "tied-streams") tied_streams();
   if (scenario == "threads") on_threads();
   return 0;
 }

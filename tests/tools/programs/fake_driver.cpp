@@ -202,6 +202,10 @@ CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuStreamDestroy_v2(CUstream /*stream*/) {
+  return CUDA_SUCCESS;
+}
+
 CUresult cuStreamGetCtx(CUstream /*stream*/, CUcontext* context) {
   return cuCtxGetCurrent(context);
 }

@@ -23,16 +23,21 @@ std::int64_t busy_times::before(std::int64_t time) const {
   return last.earlier + std::min(time, last.end) - last.start;
 }
 
+void gpu_activity::add(const event& piece) {
+  work.push_back(&piece);
+  ends.push_back(piece.end);
+  if (piece.kind == event_kind::kernel) kernels.add(piece);
+  if (piece.crosses_link()) link.add(piece);
+}
+
 activity::activity(const trace& whole, std::span<const event> events) : run(whole) {
   std::int64_t first = INT64_MAX;
   std::int64_t last = 0;
   for (const event& each : events) {
     if (each.is_work()) {
-      work.push_back(&each);
       work_by_id_.try_emplace(each.correlation, &each);
-      work_ends_.push_back(each.end);
-      if (each.kind == event_kind::kernel) kernels.add(each);
-      if (each.crosses_link()) link.add(each);
+      all.add(each);
+      gpus[each.gpu].add(each);
     } else {
       calls.push_back(&each);
       threads[each.lane].push_back(&each);
@@ -44,7 +49,8 @@ activity::activity(const trace& whole, std::span<const event> events) : run(whol
     if (each.kind != event_kind::startup) first = std::min(first, each.start);
     last = std::max(last, each.end);
   }
-  std::ranges::sort(work_ends_);
+  std::ranges::sort(all.ends);
+  for (auto& [number, gpu] : gpus) std::ranges::sort(gpu.ends);
   seconds = in_seconds(last - std::min(first, last));
 }
 
@@ -56,6 +62,17 @@ const event* activity::work_of(const event& call) const {
 const event* activity::call_of(const event& piece) const {
   const auto found = calls_by_id_.find(piece.correlation);
   return found != calls_by_id_.end() ? found->second : nullptr;
+}
+
+const gpu_activity& activity::gpu_of(const event& subject) const {
+  const event* const piece = subject.is_work() ? &subject : work_of(subject);
+  return piece != nullptr ? gpus.at(piece->gpu) : all;
+}
+
+double activity::exposed(const event& subject, std::int64_t start) const {
+  start = std::clamp(start, subject.start, subject.end);
+  return in_seconds(subject.end - start) -
+         gpu_of(subject).kernels.seconds_within(start, subject.end);
 }
 
 event activity::copy_facts(const event& call) const {
@@ -75,8 +92,9 @@ std::int64_t activity::turn_of(const event& call) const {
   constexpr std::int64_t slack = 200'000;
   const event* const own = work_of(call);
   if (own == nullptr || own->start > call.end + slack) return call.start;  // It was only queued.
-  const auto later = std::ranges::upper_bound(work_ends_, own->start);
-  if (later == work_ends_.begin()) return call.start;
+  const std::vector<std::int64_t>& ends = gpu_of(*own).ends;
+  const auto later = std::ranges::upper_bound(ends, own->start);
+  if (later == ends.begin()) return call.start;
   return std::clamp(*(later - 1), call.start, call.end);
 }
 

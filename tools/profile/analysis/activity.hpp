@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -38,6 +39,16 @@ class busy_times {
 
 using event_list = std::vector<const event*>;
 
+/// The work of one GPU, or of all together.
+struct gpu_activity {
+  void add(const event& piece);
+
+  event_list work;
+  busy_times kernels;
+  busy_times link;
+  std::vector<std::int64_t> ends;  ///< Of the work, sorted.
+};
+
 /// Every list is in the order of the starts.
 class activity {
  public:
@@ -51,26 +62,30 @@ class activity {
   /// an event that does not cross the link.
   [[nodiscard]] event copy_facts(const event& call) const;
 
+  [[nodiscard]] bool is_async(const event& call) const {
+    return run.names[call.name].find("Async") != std::string::npos;
+  }
+
   /// When earlier work stopped holding up a call. That is its start if none did.
   [[nodiscard]] std::int64_t turn_of(const event& call) const;
 
-  /// The part of some time in which no kernel ran, so that the GPU was waiting too.
-  [[nodiscard]] double exposed(std::int64_t start, std::int64_t end) const {
-    return end > start ? in_seconds(end - start) - kernels.seconds_within(start, end) : 0;
-  }
+  /// That of some work, or of a call's work. For a call with none, all together.
+  [[nodiscard]] const gpu_activity& gpu_of(const event& subject) const;
+
+  /// The part of an event's time, from `start` on, in which its GPU ran no kernel, and so was
+  /// waiting too.
+  [[nodiscard]] double exposed(const event& subject, std::int64_t start = 0) const;
 
   const trace& run;
   event_list calls;
-  event_list work;
   std::unordered_map<std::uint32_t, event_list> threads;
-  busy_times kernels;
-  busy_times link;
+  gpu_activity all;
+  std::map<std::uint16_t, gpu_activity> gpus;
   double seconds = 0;  ///< From the first event after start-up to the last.
 
  private:
   std::unordered_map<std::uint32_t, const event*> calls_by_id_;
   std::unordered_map<std::uint32_t, const event*> work_by_id_;
-  std::vector<std::int64_t> work_ends_;  // Sorted.
 };
 
 }  // namespace profile

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "common/text.hpp"
 #include "profile/analysis/rules.hpp"
@@ -76,13 +77,13 @@ finding sum_up(const trace& run, cause why, account& owed) {
 
 void add_process(const activity& process, analysis& result, std::map<cause, account>& accounts) {
   result.seconds += process.seconds;
-  result.kernel_seconds += process.kernels.seconds();
-  result.link_seconds += process.link.seconds();
+  result.kernel_seconds += process.all.kernels.seconds();
+  result.link_seconds += process.all.link.seconds();
   const auto count_bytes = [&result](const event& copy) {
     if (copy.way == direction::upload) result.uploaded += copy.bytes;
     if (copy.way == direction::download) result.downloaded += copy.bytes;
   };
-  for (const event* piece : process.work) count_bytes(*piece);
+  for (const event* piece : process.all.work) count_bytes(*piece);
   for (const event* call : process.calls) {
     if (process.work_of(*call) == nullptr) count_bytes(*call);
   }
@@ -101,23 +102,26 @@ void add_process(const activity& process, analysis& result, std::map<cause, acco
   }
 }
 
-std::string verdict_on(const trace& run, const analysis& result) {
-  if (run.events.empty()) {
-    return run.processes.empty() ? "No process started CUDA, so there is nothing to explain."
-                                 : "No CUDA call was recorded, so there is nothing to explain.";
-  }
+std::pair<std::string_view, std::string> verdict_on(const trace& run, const analysis& result) {
+  if (run.events.empty())
+    return {"empty", "No CUDA call was recorded, so there is nothing to explain."};
   double lost = 0;
   for (const finding& each : result.findings) lost += is_loss(each.why) ? each.seconds : 0;
   if (lost > 0) {
-    lost = std::min(lost, result.seconds);
-    return fmt::format("Transfers and calls lose about {} of the {} in which CUDA was in use.",
-                       tools::seconds_text(lost), tools::seconds_text(result.seconds));
+    return {"losses",
+            fmt::format("Transfers and calls lose about {} of the {} in which CUDA was in use{}.",
+                        tools::seconds_text(std::min(lost, result.seconds)),
+                        tools::seconds_text(result.seconds),
+                        run.processes.size() > 1 ? ", added up over the processes" : "")};
   }
+  if (!run.warnings.empty())
+    return {"incomplete", "What was recorded shows no loss, but it is not all."};
   if (result.link_seconds > std::max(result.seconds / 2, result.kernel_seconds)) {
-    return "Nothing is wrong with how this program copies, but the link is busy most of the time. "
-           "To go faster, move fewer bytes.";
+    return {"link-bound",
+            "Nothing is wrong with how this program copies, but the link is busy most of the time. "
+            "To go faster, move fewer bytes."};
   }
-  return "Transfers are not your problem.";
+  return {"clear", "Transfers are not your problem."};
 }
 
 }  // namespace
@@ -135,7 +139,7 @@ analysis analyze(const trace& run) {
   std::ranges::stable_sort(result.findings, {}, [](const finding& each) {
     return std::pair(!is_loss(each.why), -each.seconds);
   });
-  result.verdict = verdict_on(run, result);
+  std::tie(result.verdict_id, result.verdict) = verdict_on(run, result);
   return result;
 }
 

@@ -31,6 +31,7 @@ struct analysis {
   std::uint64_t uploaded = 0;
   std::uint64_t downloaded = 0;
   std::vector<finding> findings;  ///< The losses first, and the largest of them first.
+  std::string_view verdict_id;    ///< Programs read this, so it never changes.
   std::string verdict;
 };
 

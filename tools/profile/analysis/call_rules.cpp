@@ -13,9 +13,7 @@ bool is_quick(const activity& process, const event& call) {
       call.kind == event_kind::stream_wait) {
     return true;
   }
-  const event copy = process.copy_facts(call);
-  return copy.memory == host_memory::pinned &&
-         process.run.names[call.name].find("Async") != std::string::npos;
+  return process.copy_facts(call).memory == host_memory::pinned && process.is_async(call);
 }
 
 /// The time in which two threads or more were inside the driver, other than to wait for the GPU.
@@ -23,7 +21,9 @@ busy_times crowded_times(const activity& process) {
   busy_times crowded;
   std::int64_t busy_until = 0;
   for (const event* call : process.calls) {
-    if (call->kind == event_kind::wait) continue;
+    const bool parked = call->kind == event_kind::copy_call &&
+                        2 * (process.turn_of(*call) - call->start) > call->duration();
+    if (call->kind == event_kind::wait || parked) continue;
     if (call->start < busy_until) {
       crowded.add({.start = call->start, .end = std::min(call->end, busy_until)});
     }
@@ -76,13 +76,13 @@ void judge_contention(const activity& process, const ledger& blame) {
     const double took = in_seconds(call->duration());
     const double ideal = std::min(took, usual.at(call->name));
     // A launch also blocks when the GPU is far behind, and then no time is lost.
-    const double lost = std::min({took - ideal, shared, process.exposed(call->start, call->end)});
+    const double lost = std::min({took - ideal, shared, process.exposed(*call)});
     slowed.push_back(
         {.why = cause::contention, .call = call, .took = took, .ideal = ideal, .lost = lost});
     threads.insert(call->lane);
     if (took > 2 * ideal) ++doubled;
   }
-  if (doubled < 20) return;
+  if (doubled < std::max<std::size_t>(20, slowed.size() / 4)) return;
   for (charge& each : slowed) {
     each.lost /= static_cast<double>(threads.size());  // They lose it side by side.
     blame(each);
@@ -102,8 +102,7 @@ void judge_pinning(const activity& process, const ledger& blame) {
                        .call = call,
                        .bytes = call->bytes,
                        .took = in_seconds(call->duration() + release.duration()),
-                       .lost = process.exposed(call->start, call->end) +
-                               process.exposed(release.start, release.end)});
+                       .lost = process.exposed(*call) + process.exposed(release)});
   }
   if (repeats.size() >= 3) std::ranges::for_each(repeats, blame);
 }

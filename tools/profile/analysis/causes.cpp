@@ -19,10 +19,18 @@ constexpr auto wordings = std::to_array<wording>({
      "Download into one buffer again and again, best a pinned one: hr.to_host(x, out=buffer), or "
      "buffer.copy_(x) for x.cpu(). If it must be new memory, `headrace run`, hr::copy and "
      "hr.to_host fault it in on many threads."},
+    {"slow-pinned-copies", "Pinned copies far below the speed of the link",
+     "{copies} of {bytes} in all took {took} on the GPU, at {speed}. The link needs {ideal}.",
+     "If they are 2D or 3D with short rows, pass the views to hr::copy, which packs the rows. If "
+     "not, something else was using the link or the host's memory: see `headrace doctor`."},
     {"small-copies", "Runs of small copies",
      "{copies} of {bytes} in all took {took}, at {took_each} each. Merged, they need {ideal}.",
      "Make each run one copy: keep the pieces in one buffer, or pass them all to hr::copy, or the "
      "whole list or dict to hr.to_device or hr.to_host."},
+    {"round-trips", "The host keeps waiting for small copies between kernels",
+     "{copies} of {bytes} in all took {took}, at {took_each} each, with the GPU idle.",
+     "Keep such values on the GPU, and read them back once in many steps. Pass small inputs as "
+     "kernel arguments, or queue them from pinned memory and do not wait."},
     {"contention", "Threads slowed each other's CUDA calls",
      "{calls} took {took_each} each while another thread was in the driver, against {ideal_each} "
      "undisturbed.",

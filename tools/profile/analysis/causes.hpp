@@ -9,7 +9,9 @@ namespace profile {
 enum class cause : std::uint8_t {
   pageable_copies,
   untouched_pages,
+  slow_pinned_copies,
   small_copies,
+  round_trips,
   contention,
   repeated_pinning,
   // Why copies and kernels did not overlap.

@@ -20,7 +20,22 @@ void judge_large_copy(const activity& process, const event& call, const event& c
          .bytes = copy.bytes,
          .took = took,
          .ideal = ideal,
-         .lost = std::max(0.0, process.exposed(turn, call.end) - ideal)});
+         .lost = std::max(0.0, process.exposed(call, turn) - ideal)});
+}
+
+/// Sharing the link with a copy or two is no fault.
+void judge_pinned_work(const activity& process, const event& work, const ledger& blame) {
+  if (!work.crosses_link() || work.memory != host_memory::pinned) return;
+  const double ideal = process.run.link.seconds_for(work.way, work.bytes);
+  const double took = in_seconds(work.duration());
+  if (took < 4 * ideal) return;
+  const event* const call = process.call_of(work);
+  blame({.why = cause::slow_pinned_copies,
+         .call = call != nullptr ? call : &work,
+         .bytes = work.bytes,
+         .took = took,
+         .ideal = ideal,
+         .lost = std::max(0.0, process.exposed(work) - ideal)});
 }
 
 std::string_view line_of(const activity& process, const event& call) {
@@ -40,7 +55,8 @@ void judge_wait(const activity& process, const event& call, const event* next, s
                 const ledger& blame) {
   event whole = call;
   if (next != nullptr && is_awaited_by(process, call, *next)) whole.end = next->end;
-  const double waited = process.kernels.seconds_within(whole.start, process.turn_of(whole));
+  const double waited =
+      process.gpu_of(call).kernels.seconds_within(whole.start, process.turn_of(whole));
   const double took = in_seconds(whole.duration());
   if (waited < 100e-6 || waited < took / 2) return;
   blame({.why = cause::waiting_for_kernels,
@@ -51,7 +67,8 @@ void judge_wait(const activity& process, const event& call, const event* next, s
          .lost = waited});
 }
 
-/// Small copies of a thread in one direction, with nothing but waits between them.
+/// Small copies of a thread in one direction, with nothing but waits between them. If they are too
+/// few to merge, those for which the thread waited are round trips.
 class small_run {
  public:
   small_run(const activity& process, const ledger& blame) : process_(process), blame_(blame) {}
@@ -62,28 +79,33 @@ class small_run {
     // A queued copy costs the longer of its call and its turn on the copy engine.
     const event* const work = process_.work_of(call);
     const std::int64_t turn = copies_.empty() ? process_.turn_of(call) : call.start;
-    const double on_gpu = work != nullptr ? process_.exposed(work->start, work->end) : 0;
-    copies_.push_back({.why = cause::small_copies,
+    const bool blocks = !process_.is_async(call) ||
+                        (copy.way == direction::download && copy.memory == host_memory::pageable);
+    const double on_gpu = work != nullptr ? process_.exposed(*work) : 0;
+    copies_.push_back({.why = blocks ? cause::round_trips : cause::small_copies,
                        .call = &call,
                        .bytes = copy.bytes,
-                       .took = std::max(process_.exposed(turn, call.end), on_gpu)});
+                       .took = std::max(process_.exposed(call, turn), on_gpu)});
   }
 
   /// PyTorch, for one, waits after every copy. A longer wait is for something else.
   void add_wait(const event& call) {
     if (copies_.empty() || call.duration() > 200'000) return;
-    copies_.back().took += process_.exposed(call.start, call.end);
+    copies_.back().why = cause::round_trips;
+    copies_.back().took += process_.exposed(call);
   }
 
   void finish() {
-    if (copies_.size() >= shortest_run) {
-      const double latency = process_.run.link.latency;
-      for (charge& each : copies_) {
+    const bool mergeable = copies_.size() >= shortest_run;
+    const double latency = process_.run.link.latency;
+    for (charge& each : copies_) {
+      if (mergeable) {
+        each.why = cause::small_copies;
         each.ideal = process_.run.link.seconds_for(way_, each.bytes) - latency +
                      (latency / static_cast<double>(copies_.size()));
-        each.lost = std::max(0.0, each.took - each.ideal);
-        blame_(each);
       }
+      each.lost = std::max(0.0, each.took - each.ideal);
+      if (mergeable || each.why == cause::round_trips) blame_(each);
     }
     copies_.clear();
   }
@@ -98,6 +120,7 @@ class small_run {
 }  // namespace
 
 void judge_copies(const activity& process, const ledger& blame) {
+  for (const event* piece : process.all.work) judge_pinned_work(process, *piece, blame);
   for (const auto& [thread, calls] : process.threads) {
     small_run run(process, blame);
     for (auto next = calls.begin(); next != calls.end();) {

@@ -35,8 +35,8 @@ turns_taken find_turns(const activity& process, const event_list& work) {
   for (const event* piece : work) {
     if (piece->kind == event_kind::kernel && current.first_copy != nullptr) {
       const std::int64_t start = std::clamp(computed_until, piece->start, piece->end);
-      current.computing +=
-          in_seconds(piece->end - start) - process.link.seconds_within(start, piece->end);
+      current.computing += in_seconds(piece->end - start) -
+                           process.gpu_of(*piece).link.seconds_within(start, piece->end);
       computed_until = std::max(computed_until, piece->end);
     }
     if (!is_bulk_copy(*piece) || piece->duration() == 0) continue;
@@ -44,7 +44,7 @@ turns_taken find_turns(const activity& process, const event_list& work) {
     if (current.first_copy == nullptr) current.first_copy = piece;
     const double took = in_seconds(piece->duration());
     const double needed = std::min(took, process.run.link.seconds_for(piece->way, piece->bytes));
-    const double bare = process.exposed(piece->start, piece->end) / took;
+    const double bare = process.exposed(*piece) / took;
     current.copying += needed * bare;
     found.hidden += needed * (1 - bare);
   }
@@ -147,10 +147,8 @@ std::pair<cause, event_list> likeliest_cause(const activity& process, const even
 }  // namespace
 
 void judge_overlap(const activity& process, const ledger& blame) {
-  std::map<std::uint16_t, event_list> by_gpu;
-  for (const event* piece : process.work) by_gpu[piece->gpu].push_back(piece);
-
-  for (const auto& [gpu, work] : by_gpu) {
+  for (const auto& [number, gpu] : process.gpus) {
+    const event_list& work = gpu.work;
     const turns_taken found = find_turns(process, work);
     double together = 0;
     double to_gain = 0;

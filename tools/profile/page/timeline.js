@@ -63,7 +63,7 @@ class Events {
   colour(n) {
     const kind = this.kind(n);
     if (kind === "copy" || kind === "memset") {
-      return COLOURS.get({ up: "upload", down: "download" }[this.way(n)] ?? "other GPU work");
+      return COLOURS.get(this.way(n)) ?? COLOURS.get("other GPU work");
     }
     return COLOURS.get(kind.replace("-", " ")) ?? COLOURS.get("other call");
   }

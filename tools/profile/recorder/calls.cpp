@@ -49,6 +49,7 @@ constexpr auto call_rules = std::to_array<call_rule>({
     {"cuMemFreeHost", event_kind::unpin},
     {"cuMemHostUnregister", event_kind::unpin},
     {"cuMemAlloc_v2", event_kind::allocation, arguments::pointer_bytes},
+    {"cuMemAllocManaged", event_kind::allocation, arguments::pointer_bytes},
     {"cuMemFree_v2", event_kind::allocation},
     {"cuDevicePrimaryCtxRetain", event_kind::startup},
     {"cuCtxCreate", event_kind::startup},

@@ -13,12 +13,19 @@ namespace {
 
 /// The file is opened anew each time, since the program may close descriptors that it does not
 /// know.
-event* map_block(const std::string& path, std::int64_t offset, int& failure) {
+event* map_block(const std::string& path, const struct stat& spool, std::int64_t offset,
+                 int& failure) {
   rlimit limit{};  // Going past it would raise a signal.
   getrlimit(RLIMIT_FSIZE, &limit);
   failure = EFBIG;
   if (static_cast<rlim_t>(offset) + block_bytes > limit.rlim_cur) return nullptr;
 
+  struct stat now_there{};  // If the command was killed, the path may name anything.
+  failure = ESTALE;
+  if (stat(path.c_str(), &now_there) != 0 || now_there.st_ino != spool.st_ino ||
+      now_there.st_dev != spool.st_dev) {
+    return nullptr;
+  }
   const int file = open(path.c_str(), O_RDWR | O_CLOEXEC);
   // With its room reserved, a full disk cannot fault the program.
   failure = file < 0 ? errno : EINTR;
@@ -42,6 +49,7 @@ spool_writer* spool_writer::open(const char* path) {
 
 spool_writer::spool_writer(std::string path, spool_header& header)
     : path_(std::move(path)), header_(header), process_(static_cast<std::uint32_t>(getpid())) {
+  stat(path_.c_str(), &identity_);
   // Not a thread_local, which would be gone before the calls that static destructors make.
   pthread_key_create(&key_, [](void* left) {
     auto* const spare = static_cast<block*>(left);
@@ -99,8 +107,12 @@ bool spool_writer::renew(block& full) {
   if (stopped()) return false;
   const std::uint64_t number = header_.blocks++;
   int failure = 0;
-  event* const fresh =
-      number < header_.most_blocks ? map_block(path_, block_offset(number), failure) : nullptr;
+  int cancellation = 0;  // A thread cannot unwind through CUPTI.
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+  event* const fresh = number < header_.most_blocks
+                           ? map_block(path_, identity_, block_offset(number), failure)
+                           : nullptr;
+  pthread_setcancelstate(cancellation, nullptr);
   if (fresh == nullptr) {
     std::int64_t never = 0;
     if (header_.stopped_at.compare_exchange_strong(never, now())) header_.stopped_by = failure;

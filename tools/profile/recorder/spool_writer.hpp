@@ -1,6 +1,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <sys/stat.h>
 
 #include <mutex>
 #include <string>
@@ -49,6 +50,7 @@ class spool_writer {
   bool renew(block& full);
 
   const std::string path_;
+  struct stat identity_{};
   spool_header& header_;
   const std::uint32_t process_;
   pthread_key_t key_{};

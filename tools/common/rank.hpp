@@ -1,0 +1,20 @@
+/// This process among those that torchrun, MPI or Slurm started.
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace tools {
+
+struct rank_facts {
+  int rank = 0;
+  int local_rank = 0;
+  int local_ranks = 1;
+};
+
+std::optional<rank_facts> read_rank();
+
+/// Each rank gets a file of its own: results.json becomes results.3.json.
+std::string file_of_rank(const std::string& path);
+
+}  // namespace tools

@@ -1,0 +1,98 @@
+#include "common/signals.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+namespace tools {
+namespace {
+
+sigset_t only(int signal) {
+  sigset_t set{};
+  sigaddset(&set, signal);
+  return set;
+}
+
+[[noreturn]] void answer_questions(int line) {
+  // Under our name, `pkill headrace` would pass for a signal to the group.
+  prctl(PR_SET_NAME, "signal-witness");
+  std::memset(program_invocation_name, '-', std::strlen(program_invocation_name));
+  dup2(line, STDIN_FILENO);
+  closefrom(STDOUT_FILENO);
+  for (int signal = 0; recv(STDIN_FILENO, &signal, sizeof signal, 0) > 0;) {
+    const sigset_t asked = only(signal);
+    constexpr timespec patience{.tv_sec = 0, .tv_nsec = 20'000'000};  // Some signal one by one.
+    const int got = sigtimedwait(&asked, nullptr, &patience);
+    send(STDIN_FILENO, &got, sizeof got, MSG_NOSIGNAL);
+  }
+  _exit(0);
+}
+
+}  // namespace
+
+held_signals::held_signals() {
+  sigfillset(&all_);
+  pthread_sigmask(SIG_BLOCK, &all_, &mask_before_);
+  on_child_before_ = std::signal(SIGCHLD, SIG_DFL);  // Ignoring it would discard the status.
+}
+
+held_signals::~held_signals() {
+  constexpr timespec now{};
+  while (sigtimedwait(&all_, nullptr, &now) > 0) {
+  }
+  restore();
+}
+
+void held_signals::restore() const {
+  std::signal(SIGCHLD, on_child_before_);
+  pthread_sigmask(SIG_SETMASK, &mask_before_, nullptr);
+}
+
+siginfo_t held_signals::next() const {
+  siginfo_t signal{};
+  while (sigwaitinfo(&all_, &signal) < 0) {
+  }
+  return signal;
+}
+
+void held_signals::stop_by(int signal) {
+  const sigset_t stop = only(signal);
+  raise(signal);
+  pthread_sigmask(SIG_UNBLOCK, &stop, nullptr);
+  pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+}
+
+// Without one, every signal is passed on.
+witness::witness(const held_signals& /*held*/) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) return;
+  process_ = fork();
+  if (process_ == 0) answer_questions(ends[0]);
+  line_ = fcntl(ends[1], F_DUPFD_CLOEXEC, 3);  // Not in the place of a closed standard stream.
+  for (const int end : ends) close(end);
+}
+
+witness::~witness() {
+  close(line_);
+  if (process_ <= 0) return;
+  kill(process_, SIGKILL);
+  waitpid(process_, nullptr, 0);
+}
+
+bool witness::also_got(int signal) const {
+  int got = 0;
+  while (recv(line_, &got, sizeof got, MSG_DONTWAIT) > 0) {  // Answers that came too late.
+  }
+  pollfd answer{.fd = line_, .events = POLLIN, .revents = 0};
+  return send(line_, &signal, sizeof signal, MSG_NOSIGNAL | MSG_DONTWAIT) > 0 &&
+         poll(&answer, 1, 1000) > 0 && recv(line_, &got, sizeof got, 0) > 0 && got == signal;
+}
+
+}  // namespace tools

@@ -1,0 +1,47 @@
+/// What a wrapper needs to pass signals on.
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+
+namespace tools {
+
+/// Holds back every signal, so that they can be waited for. Those left at the end are dropped.
+class held_signals {
+ public:
+  held_signals();
+  held_signals(const held_signals&) = delete;
+  held_signals& operator=(const held_signals&) = delete;
+  ~held_signals();
+
+  /// Puts back the settings that the process was started with.
+  void restore() const;
+  [[nodiscard]] siginfo_t next() const;
+  /// Stops this process as the signal would have, until it is continued.
+  static void stop_by(int signal);
+
+ private:
+  sigset_t all_{};
+  sigset_t mask_before_{};
+  void (*on_child_before_)(int) = nullptr;
+};
+
+/// Nothing in a signal says whether it was sent to us or to our process group, in which case the
+/// program has it already. So this is one more process in the group, which can be asked.
+class witness {
+ public:
+  /// It inherits the held signals.
+  explicit witness(const held_signals& held);
+  witness(const witness&) = delete;
+  witness& operator=(const witness&) = delete;
+  ~witness();
+
+  [[nodiscard]] bool also_got(int signal) const;
+
+ private:
+  pid_t process_ = -1;
+  int line_ = -1;
+};
+
+}  // namespace tools

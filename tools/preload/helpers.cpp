@@ -1,0 +1,96 @@
+#include "preload/helpers.hpp"
+
+#include <pthread.h>
+
+#include <array>
+#include <atomic>
+#include <climits>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <ctime>
+
+#include "preload/symbols.hpp"
+
+namespace preload {
+namespace {
+
+enum class loading { not_begun, under_way, overdue, done, failed };
+
+constinit std::atomic<loading> progress{loading::not_begun};
+constinit helpers loaded;
+void (*report_failure)(const char*) = nullptr;
+
+/// The engine lies beside this library.
+void* open_engine() {
+  Dl_info self{};
+  dladdr(&loaded, &self);
+  const char* const slash = std::strrchr(self.dli_fname, '/');
+  std::array<char, PATH_MAX> path{};
+  std::snprintf(path.data(), path.size(), "%.*slibheadrace_run_engine.so",
+                slash != nullptr ? static_cast<int>(slash + 1 - self.dli_fname) : 0,
+                self.dli_fname);
+  return dlopen(path.data(), RTLD_NOW | RTLD_LOCAL);
+}
+
+bool load() {
+  bool complete = true;
+#define HEADRACE_FIND(name, suffix, version)                                                \
+  loaded.name = reinterpret_cast<decltype(loaded.name)>(next_function("cu" #name #suffix)); \
+  complete &= loaded.name != nullptr;
+  HEADRACE_RUN_FUNCTIONS(HEADRACE_FIND)
+#undef HEADRACE_FIND
+  if (!complete) {
+    report_failure("the driver is not loaded, or is too old");
+    return false;
+  }
+  void* const engine = open_engine();
+  if (engine == nullptr) {
+    report_failure(dlerror());  // NOLINT(concurrency-mt-unsafe): the message is thread-local
+    return false;
+  }
+  loaded.copy = reinterpret_cast<decltype(loaded.copy)>(real_dlsym()(engine, "headrace_run_copy"));
+  const auto start =
+      reinterpret_cast<decltype(&headrace_run_start)>(real_dlsym()(engine, "headrace_run_start"));
+  return loaded.copy != nullptr && start != nullptr && start(report_failure);
+}
+
+void begin_loading() {
+  sigset_t all{};  // The thread must take none of the program's signals.
+  sigset_t before{};
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &before);
+  const auto work = [](void* /*unused*/) -> void* {
+    progress = load() ? loading::done : loading::failed;
+    return nullptr;
+  };
+  pthread_t thread{};
+  if (pthread_create(&thread, nullptr, work, nullptr) == 0) {
+    pthread_detach(thread);
+  } else {
+    report_failure("no thread could be started");
+    progress = loading::failed;
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+}  // namespace
+
+const helpers* load_helpers(void (*complain)(const char*)) noexcept {
+  loading seen = loading::not_begun;
+  if (progress.compare_exchange_strong(seen, loading::under_way)) {
+    report_failure = complain;
+    begin_loading();
+  }
+  for (int naps = 0; progress == loading::under_way; ++naps) {
+    constexpr timespec nap{.tv_sec = 0, .tv_nsec = 500'000};
+    nanosleep(&nap, nullptr);
+    seen = loading::under_way;
+    if (naps >= 2000 && progress.compare_exchange_strong(seen, loading::overdue)) {
+      complain("the engine was still loading");
+    }
+  }
+  return progress == loading::done ? &loaded : nullptr;
+}
+
+}  // namespace preload

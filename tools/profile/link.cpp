@@ -1,0 +1,51 @@
+#include "profile/link.hpp"
+
+#include <chrono>
+#include <future>
+#include <thread>
+#include <tuple>
+
+#include "common/gpu.hpp"
+#include "common/text.hpp"
+
+namespace profile {
+namespace {
+
+std::pair<std::string, link_speed> name_and_link(const std::string& gpu_address) {
+  constexpr std::size_t bytes = 64 * tools::MiB;
+  int gpu = 0;
+  cudaDeviceProp properties{};
+  tools::check(cudaDeviceGetByPCIBusId(&gpu, gpu_address.c_str()));
+  tools::check(cudaSetDevice(gpu));
+  tools::check(cudaGetDeviceProperties(&properties, gpu));
+  const auto host = tools::pinned_by_cuda(bytes);
+  const auto device = tools::on_gpu_by_cuda(bytes);
+  const auto stream = tools::make_stream();
+  const auto seconds = [&stream](const auto& dst, const auto& src, std::size_t size) {
+    return tools::copy_seconds(0.03, dst.get(), src.get(), size, stream.get());
+  };
+  return {properties.name,
+          {.upload = bytes / seconds(device, host, bytes),
+           .download = bytes / seconds(host, device, bytes),
+           .latency = seconds(device, host, 64),
+           .measured = true}};
+}
+
+}  // namespace
+
+void measure_link(const std::string& gpu_address, trace& run) {
+  std::packaged_task task([gpu_address] { return name_and_link(gpu_address); });
+  auto result = task.get_future();
+  std::thread measuring(std::move(task));
+  if (result.wait_for(std::chrono::seconds(30)) != std::future_status::ready) {
+    measuring.detach();
+    return;
+  }
+  measuring.join();
+  try {
+    std::tie(run.gpu, run.link) = result.get();
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): the summary says so
+  }
+}
+
+}  // namespace profile

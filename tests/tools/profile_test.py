@@ -54,15 +54,8 @@ class Profile(InFolder):
     def test_each_slow_program_is_diagnosed_and_its_fix_is_not(self):
         for sample in [*SAMPLES, *FIXED]:
             with self.subTest(sample):
-                connections = "1" if "issue-order" in sample else "8"
-                self.assert_ok(
-                    self.profile(
-                        *f"slow_{sample}".split(),
-                        PATH=f"{BIN}:{os.environ['PATH']}",
-                        CUDA_DEVICE_MAX_CONNECTIONS=connections,
-                        CUDA_DEVICE_MAX_COPY_CONNECTIONS=connections,
-                    )
-                )
+                path = f"{BIN}:{os.environ['PATH']}"
+                self.assert_ok(self.profile(*f"slow_{sample}".split(), PATH=path))
                 if KEEP:
                     packed = gzip.compress(Path("trace.json").read_bytes(), mtime=0)
                     (KEEP / f"{sample.replace(' ', '-')}.json.gz").write_bytes(packed)
@@ -159,14 +152,15 @@ class Profile(InFolder):
         self.assertEqual(sorted(map(str, Path().iterdir())), ["t.5.html", "t.5.json"])
 
     @needs("torch")
-    def test_a_program_that_profiles_itself_runs_and_gets_a_warning(self):
+    def test_a_program_that_profiles_itself_is_recorded_or_gets_a_warning(self):
         body = """import time, torch
 x = torch.ones(8).cuda() + 1
 with torch.profiler.profile(): x += 1
 time.sleep(1); print((x + 1).sum().item())
 """
         self.assertEqual(self.assert_ok(self.script(body)).stdout, "32.0\n")
-        print(self.findings["warnings"], len(self.events("launch")), len(self.events("kernel")))
+        complete = len(self.events("launch")) == len(self.events("kernel")) > 0
+        self.assertTrue(complete or self.findings["warnings"])
 
     def test_a_program_without_cuda_is_told_so(self):
         self.assertIn("saw no process start CUDA", self.assert_ok(self.profile("true")).stderr)

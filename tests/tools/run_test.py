@@ -62,7 +62,7 @@ class Run(InFolder):
             self.assertIn(words, summary)
 
     def test_another_threads_capture_stays_valid(self):
-        self.assertIn("sped up 2 uploads", self.compare(COPIES, "beside-a-capture"))
+        self.assertRegex(self.compare(COPIES, "beside-a-capture"), "sped up [12] upload")
 
     def test_a_copy_does_not_wait_for_what_another_thread_queues_after_it(self):
         run = self.assert_ok(headrace("run", "--", COPIES, "overtaken", **DRIVER))

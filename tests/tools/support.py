@@ -62,7 +62,6 @@ SAMPLES = {
         "blocking-copies",
         "allocations",
         "event-waits",
-        "issue-order",
         "issued-late",
     )
 }

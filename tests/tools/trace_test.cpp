@@ -37,7 +37,7 @@ trace random_trace(unsigned seed, std::uint32_t events) {
                         .memory = static_cast<profile::host_memory>(below(4)),
                         .untouched = below(2) == 0,
                         .legacy = below(2) == 0};
-    each.end = each.start + (std::int64_t{below(2)} << below(24));
+    each.end = each.start + (below(2) << below(24));
     run.events.push_back(each);
   }
   sort_events(run);

@@ -11,6 +11,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
 #include <system_error>
 #include <tuple>
 #include <utility>
@@ -36,6 +37,12 @@ std::vector<char*> as_arguments(const std::vector<std::string>& command) {
       code == ENOENT ? 127 : 126);
 }
 
+std::optional<ending> ending_of(int status) {
+  if (WIFEXITED(status)) return ending{.status = WEXITSTATUS(status)};
+  if (!WIFSIGNALED(status)) return {};
+  return ending{.status = 128 + WTERMSIG(status), .signal = WTERMSIG(status)};
+}
+
 ending await_program(pid_t program, const held_signals& signals, const witness& group) {
   int stop_asked = 0;
   bool stopped = false;
@@ -50,9 +57,7 @@ ending await_program(pid_t program, const held_signals& signals, const witness& 
       if (number == SIGCONT) stop_asked = 0;
     }
     while (waitpid(program, &status, WNOHANG | WUNTRACED | WCONTINUED) == program) {
-      if (WIFEXITED(status)) return {.status = WEXITSTATUS(status)};
-      if (WIFSIGNALED(status))
-        return {.status = 128 + WTERMSIG(status), .signal = WTERMSIG(status)};
+      if (const auto end = ending_of(status)) return *end;
       stopped = WIFSTOPPED(status);
     }
     // We follow, so that a shell gets its terminal back. But whoever stops the program alone will

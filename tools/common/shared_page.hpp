@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cstdint>
+#include <utility>
 
 namespace tools {
 
@@ -19,7 +19,7 @@ template <class Page>
 Page* attach_page(const char* path) noexcept {
   struct stat about{};
   if (path == nullptr || stat(path, &about) != 0 || !S_ISREG(about.st_mode) ||
-      about.st_nlink != 0 || about.st_size < static_cast<off_t>(sizeof(Page))) {
+      about.st_nlink != 0 || std::cmp_less(about.st_size, sizeof(Page))) {
     return nullptr;
   }
   const int file = open(path, O_RDWR | O_CLOEXEC);

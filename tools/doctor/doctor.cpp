@@ -38,8 +38,9 @@ std::vector<int> choose_gpus(const options& chosen, machine& facts) {
 }
 
 void note_missing(machine& facts, const char* what) {
-  if (std::ranges::find(facts.missing, what) == facts.missing.end())
+  if (std::ranges::find(facts.missing, what) == facts.missing.end()) {
     facts.missing.emplace_back(what);
+  }
 }
 
 gpu_facts examine(int number, const topology& map, const memory_traffic& traffic, machine& facts) {

@@ -18,8 +18,9 @@ json known(const std::optional<int>& value) {
 
 json series_json(const std::vector<by_threads>& values, const char* unit) {
   json list = json::array();
-  for (const by_threads& each : values)
+  for (const by_threads& each : values) {
     list.push_back({{"threads", each.threads}, {unit, each.value}});
+  }
   return list;
 }
 

@@ -41,8 +41,9 @@ std::string host_text(const host_facts& host) {
   }
   std::string memory =
       format("{}, {} free", bytes_text(host.memory_bytes), bytes_text(host.free_memory_bytes));
-  if (host.memory_limit_bytes != 0)
+  if (host.memory_limit_bytes != 0) {
     memory += " of a limit of " + bytes_text(host.memory_limit_bytes);
+  }
   if (!host.huge_pages.empty()) memory += "; huge pages: " + host.huge_pages;
   return paragraph("Host ", host.cpu.empty() ? host.name : host.name + ": " + host.cpu) +
          row("CPUs", cpus) + row("Memory", memory) +
@@ -117,7 +118,7 @@ std::string report_text(const machine& facts, const std::vector<finding>& findin
   }
   text += host_text(facts.host);
   for (const gpu_facts& gpu : facts.gpus) text += "\n" + gpu_text(facts.host, gpu);
-  if (!facts.missing.empty()) text += "\n";
+  if (!facts.missing.empty()) text += '\n';
   for (const std::string& each : facts.missing) text += paragraph("Not examined: ", each + ".");
 
   if (findings.empty()) {

@@ -151,8 +151,9 @@ void measure_overlap(const workbench& bench, gpu_measurements& got) {
       1.5 * static_cast<double>(size) / std::min(got.upload, got.download);
   const auto issue = [&](int stage, std::size_t chunk, std::size_t stream) {
     std::byte* const on_gpu = bytes_of(bench.gpu_sink) + (chunk * size);
-    if (stage == 0)
+    if (stage == 0) {
       bench.copy(on_gpu, bytes_of(bench.pinned_source) + (chunk * size), size, stream);
+    }
     if (stage == 1) tools::launch_spin(kernel_seconds, bench.streams[stream].get());
     if (stage == 2) bench.copy(bytes_of(bench.pinned_sink) + (chunk * size), on_gpu, size, stream);
   };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "common/text.hpp"
 
@@ -323,7 +324,8 @@ std::vector<finding> diagnose(const machine& facts) {
     judge_gpu(facts, gpu, found);
     for (std::size_t n = first; n < found.size(); ++n) found[n].gpu = gpu.number;
   }
-  std::ranges::stable_sort(found, std::greater(), &finding::cost);
+  std::ranges::sort(found, {},
+                    [](const finding& each) { return std::tuple(-each.cost, each.gpu, each.id); });
   return found;
 }
 

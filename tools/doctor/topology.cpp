@@ -86,7 +86,7 @@ topology::topology() {
 }
 
 void topology::describe(host_facts& host) const {
-  const auto count = [this](auto type) {
+  const auto count = [this](hwloc_obj_type_t type) {
     return static_cast<int>(objects_of(map_.get(), type).size());
   };
   host.packages = count(HWLOC_OBJ_PACKAGE);

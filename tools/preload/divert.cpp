@@ -27,7 +27,7 @@ tally& the_tally() {
   static constinit tally unread{.magic = 0};
   return *find_once(shared, [] {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): as safe as the driver's own reading of variables
-    tally* const page = tools::attach_page<tally>(std::getenv(tally_variable));
+    auto* const page = tools::attach_page<tally>(std::getenv(tally_variable));
     return page != nullptr ? page : &unread;
   });
 }
@@ -87,10 +87,6 @@ fate judge(const helpers& cu, const copy_call& call) {
       capture != CU_STREAM_CAPTURE_STATUS_NONE) {
     return fate::captured;
   }
-  if (upload && call.async && call.bytes <= driver_staging_bytes &&
-      cu.StreamQuery(call.stream) != CUDA_SUCCESS) {
-    return fate::queued;
-  }
   return upload ? fate::uploaded : fate::downloaded;
 }
 
@@ -107,7 +103,9 @@ bool divert_large(const copy_call& call) {
   engine_job job{.dst = reinterpret_cast<void*>(call.dst),
                  .src = reinterpret_cast<const void*>(call.src),
                  .bytes = call.bytes,
-                 .stream = call.stream};
+                 .stream = call.stream,
+                 .only_if_idle =
+                     outcome == fate::uploaded && call.async && call.bytes <= driver_staging_bytes};
   if (outcome == fate::uploaded || outcome == fate::downloaded) {
     // A stream that we kept might die with its context, unknown to us.
     if (cu->StreamCreate(&job.aside, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS) {
@@ -117,6 +115,7 @@ bool divert_large(const copy_call& call) {
       complain("no stream could be created");
     }
     if (!job.staged) outcome = job.done ? fate::declined : fate::failed;
+    if (job.busy) outcome = fate::queued;
   }
   if (relaxed) cu->ThreadExchangeStreamCaptureMode(&mode);
   count(outcome, call.bytes, job.nanoseconds);

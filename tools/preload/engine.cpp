@@ -17,9 +17,13 @@ bool headrace_run_start(void (*complain)(const char*)) noexcept {
 void headrace_run_copy(preload::engine_job* job, void (*complain)(const char*)) noexcept {
   using clock = std::chrono::steady_clock;
   try {
-    // Like a copy, an event on a default stream waits for the streams that are tied to it.
-    const headrace::event in_order(job->stream);
-    headrace::stream_ref(job->stream).synchronize();
+    // An event, like a copy, waits for the streams that are tied to this one. Synchronizing an
+    // empty stream does not.
+    const headrace::event turn(job->stream);
+    job->busy = job->only_if_idle && !turn.ready();
+    if (job->busy) return;
+    turn.precede(job->aside);
+    headrace::stream_ref(job->aside).synchronize();
 
     // On the program's stream, our chunks would queue behind what other threads add meanwhile.
     const auto start = clock::now();

@@ -15,7 +15,9 @@ struct engine_job {
   std::size_t bytes = 0;
   CUstream_st* stream = nullptr;  ///< The program's.
   CUstream_st* aside = nullptr;   ///< A stream of the same context that nobody else uses.
+  bool only_if_idle = false;
 
+  bool busy = false;    ///< It was not idle.
   bool done = false;    ///< If not, the driver has to make the copy.
   bool staged = false;  ///< If done and not staged, the engine itself left it to the driver.
   std::uint64_t nanoseconds = 0;

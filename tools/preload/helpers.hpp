@@ -15,7 +15,6 @@
   X(StreamDestroy, _v2, 4000)     \
   X(StreamGetCtx, , 9020)         \
   X(StreamIsCapturing, , 10000)   \
-  X(StreamQuery, , 2000)          \
   X(ThreadExchangeStreamCaptureMode, , 10010)
 
 namespace preload {

@@ -24,6 +24,7 @@ struct hooked_function {
 
 constexpr std::size_t first_copy = 3;
 
+// NOLINTBEGIN(modernize-use-designated-initializers): a table
 constexpr auto functions = std::to_array<hooked_function>({
     {"cuGetProcAddress", "cuGetProcAddress", 11030},
     {"cuGetProcAddress_v2", "cuGetProcAddress", 12000},
@@ -41,6 +42,7 @@ constexpr auto functions = std::to_array<hooked_function>({
     {"cuMemcpyDtoH_v2_ptds", "cuMemcpyDtoH", 7000, claim::download, false, true},
     {"cuMemcpyDtoHAsync_v2_ptsz", "cuMemcpyDtoHAsync", 7000, claim::download, true, true},
 });
+// NOLINTEND(modernize-use-designated-initializers)
 
 /// A function may have several implementations: the driver's, and those of other interposers, which
 /// in turn find the driver's through us. Each gets a hook of its own, or calls would go in a
@@ -52,8 +54,9 @@ void* hook_at(std::size_t function, void* real) noexcept;
 
 constexpr std::size_t index_of(const char* symbol) {
   std::size_t index = 0;
-  while (index < functions.size() && __builtin_strcmp(functions[index].symbol, symbol) != 0)
+  while (index < functions.size() && __builtin_strcmp(functions[index].symbol, symbol) != 0) {
     ++index;
+  }
   return index;
 }
 
@@ -93,8 +96,9 @@ CUresult on_copy(CUdeviceptr dst, CUdeviceptr src, std::size_t bytes, Stream... 
   constexpr hooked_function self = functions[Function];
   copy_call call{.dst = dst, .src = src, .bytes = bytes, .way = self.way, .async = self.async};
   ((call.stream = stream), ...);
-  if (call.stream == nullptr)
+  if (call.stream == nullptr) {
     call.stream = self.per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+  }
   return divert(call) ? CUDA_SUCCESS : call_real(Function, Hook, dst, src, bytes, stream...);
 }
 

@@ -119,9 +119,10 @@ void note_ending(tools::ending end, trace& run) {
                     "returned, and may lack the last of the GPU's work.",
                     end.signal, strsignal(end.signal)));  // NOLINT(concurrency-mt-unsafe)
   }
-  if (run.processes.empty())
+  if (run.processes.empty()) {
     run.warnings.push_back(std::string("The profiler saw no process start CUDA. ") +
                            tools::out_of_reach);
+  }
 }
 
 }  // namespace

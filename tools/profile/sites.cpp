@@ -36,7 +36,8 @@ std::vector<std::string> split(const std::string& text, char separator) {
 }
 
 bool holds_any(std::string_view text, std::initializer_list<std::string_view> parts) {
-  return std::ranges::any_of(parts, [text](auto part) { return text.find(part) != text.npos; });
+  return std::ranges::any_of(
+      parts, [text](auto part) { return text.find(part) != std::string_view::npos; });
 }
 
 std::string shortened(std::string text, std::size_t longest) {
@@ -55,13 +56,22 @@ bool is_runtime_function(std::string_view name) {
   return holds_any(name, {"libcudart", "__cuda", "cudart::", "__device_stub", " cudaLaunch"});
 }
 
-/// Without its parameters, or the namespace that has no name.
+/// Without its parameters, its template arguments, or the namespace that has no name.
 std::string bare_function(std::string name) {
   constexpr std::string_view unnamed = "(anonymous namespace)::";
   for (std::size_t at = 0; (at = name.find(unnamed)) != std::string::npos;) {
     name.erase(at, unnamed.size());
   }
-  return shortened(name.substr(0, name.find('(', name.starts_with("operator()") ? 10 : 0)), 80);
+  std::string bare;
+  int depth = 0;
+  for (const char letter : name) {
+    if (bare.ends_with("operator")) break;
+    if (letter == '(' && depth == 0) break;
+    if (letter == '<') ++depth;
+    if (depth == 0) bare += letter;
+    if (letter == '>') --depth;
+  }
+  return shortened(bare, 80);
 }
 
 frame native_frame_at(const std::string& module, const std::string& address,

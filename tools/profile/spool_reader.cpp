@@ -8,6 +8,7 @@
 #include <span>
 #include <system_error>
 #include <unordered_map>
+#include <utility>
 
 #include "common/text.hpp"
 #include "profile/sites.hpp"
@@ -50,8 +51,9 @@ void apply_notes(spool_contents& spool, recording& into) {
   std::set<std::string> problems;
   for (const event& note : spool.notes) {
     const std::string& text = spool.texts[note.name];
-    if (note.kind == event_kind::command_line)
+    if (note.kind == event_kind::command_line) {
       into.run.processes[note.process] = command_from(text);
+    }
     if (note.kind == event_kind::gpu_address && into.gpu_address.empty()) into.gpu_address = text;
     if (note.kind == event_kind::legacy_stream) legacy_streams.emplace(note.process, note.lane);
     if (note.kind == event_kind::problem) problems.insert(text + ".");
@@ -117,7 +119,8 @@ recording read_spool(int descriptor, spool_header& header, std::int64_t origin) 
   std::vector<event> block(block_events);
   const std::uint64_t blocks = std::min(header.blocks.load(), header.most_blocks.load());
   for (std::uint64_t n = 0; n < blocks; ++n) {
-    if (pread(descriptor, block.data(), block_bytes, block_offset(n)) == block_bytes) {
+    if (std::cmp_equal(pread(descriptor, block.data(), block_bytes, block_offset(n)),
+                       block_bytes)) {
       spool.take(block);
     }
   }

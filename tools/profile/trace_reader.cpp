@@ -89,20 +89,25 @@ class trace_parser {
   }
 
  private:
-  /// Returns whether to keep the part.
-  bool on_part(int depth, json::parse_event_t what, const json& value) {
-    using part = json::parse_event_t;
-    // The parser takes quadratic time for many members of one object or list, and we have few.
+  using part = json::parse_event_t;
+
+  /// The parser takes quadratic time for many members of one object or list, and we have few.
+  void check_shape(int depth, part what) {
     const bool is_read = section_ == "metadata" || section_ == "traceEvents";
     if (is_read && (what == part::key || what == part::object_start)) ++members_;
-    if (depth > 8 || members_ > 500) refuse_foreign();
-    if (depth == 0) {
-      if (what != part::object_start && what != part::object_end) refuse_foreign();
-    } else if (depth == 1 && what == part::key) {
+    const bool is_object = what == part::object_start || what == part::object_end;
+    if (depth > 8 || members_ > 500 || (depth == 0 && !is_object)) refuse_foreign();
+  }
+
+  /// Returns whether to keep the part.
+  bool on_part(int depth, part what, const json& value) {
+    check_shape(depth, what);
+    if (depth == 1 && what == part::key) {
       section_ = value.get<std::string>();
       if (section_ == "traceEvents" && !has_header_) refuse_foreign();
       return section_ == "metadata" || section_ == "traceEvents";
-    } else if (section_ == "metadata") {
+    }
+    if (section_ == "metadata") {
       if (depth == 2 && what == part::key) return is_ours_ |= value == "headrace";
       if (depth == 1 && what == part::object_end) read_header(value.at("headrace"));
     } else if (section_ == "traceEvents" && depth == 2 && what != part::object_start) {

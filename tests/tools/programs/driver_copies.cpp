@@ -9,6 +9,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
 #include <random>
 #include <span>
 #include <string>
@@ -46,7 +47,7 @@ bytes random_bytes(std::size_t size) {
   static std::atomic<unsigned> seed{0};
   std::mt19937_64 random(++seed);
   bytes data(size + 8);
-  std::generate_n(reinterpret_cast<std::uint64_t*>(data.data()), data.size() / 8, random);
+  std::generate_n(reinterpret_cast<std::uint64_t*>(data.data()), data.size() / 8, std::ref(random));
   data.resize(size);
   return data;
 }
@@ -79,14 +80,14 @@ void round_trip(copy_function up, copy_function down, bool blocking, CUstream pa
   bytes back(size + (2 * guard), 0x5A);
   const CUresult fetched = down(address(&back[guard]), gpu, size, passed);
   const bool exact = std::ranges::equal(source.from, std::span(back).subspan(guard, size)) &&
-                     std::count(back.begin(), back.begin() + guard, 0x5A) == guard &&
-                     std::count(back.end() - guard, back.end(), 0x5A) == guard;
+                     bytes(back.begin(), back.begin() + guard) == bytes(guard, 0x5A) &&
+                     bytes(back.end() - guard, back.end()) == bytes(guard, 0x5A);
   std::printf("round trip: %d %d %s\n", sent, fetched, exact ? "exact" : "WRONG");
 }
 
 template <class Function>
 copy_function as_copy(Function* function) {
-  return reinterpret_cast<copy_function>(reinterpret_cast<void*>(function));
+  return reinterpret_cast<copy_function>(reinterpret_cast<void (*)()>(function));
 }
 
 /// Four round trips, which use all six functions.
@@ -186,7 +187,7 @@ void overtaken() {
   CUstream stream = new_stream();
   cuMemsetD8Async(gpu, 1, size, stream);
   static std::atomic<bool> returned{false};
-  std::jthread other([&] {
+  const std::jthread other([&] {
     cuCtxSetCurrent(context);
     while (*static_cast<volatile unsigned char*>(back.data()) == 0) std::this_thread::yield();
     const auto await_caller = [](void*) {

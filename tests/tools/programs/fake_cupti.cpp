@@ -56,8 +56,9 @@ void note_copy(bool upload, std::size_t bytes) {
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* /*handle*/, CUpti_CallbackFunc callback,
                            void* subscriber) {
-  if (std::getenv("FAKE_CUPTI_TAKEN") != nullptr)
+  if (std::getenv("FAKE_CUPTI_TAKEN") != nullptr) {
     return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  }
   cupti().callback = callback;
   cupti().subscriber = subscriber;
   return CUPTI_SUCCESS;

@@ -28,7 +28,6 @@ struct fake_state {
   std::mutex mutex;
   std::map<CUdeviceptr, allocation> allocations;
   std::atomic<CUstream> capturing{nullptr};
-  std::atomic<int> host_functions{0};
 };
 
 fake_state& state() {
@@ -71,8 +70,9 @@ CUresult copy(CUpti_CallbackId id, CUdeviceptr dst, CUdeviceptr src, std::size_t
     headrace::stream_ref(stream != nullptr ? stream : stream_zero).synchronize();
     std::memcpy(reinterpret_cast<void*>(dst), reinterpret_cast<void*>(src), bytes);
     note_copy(allocation_at(dst).type == CU_MEMORYTYPE_DEVICE, bytes);
-    if (std::getenv("FAKE_DRIVER_LOG") != nullptr)
+    if (std::getenv("FAKE_DRIVER_LOG") != nullptr) {
       std::fprintf(stderr, "driver copied %zu\n", bytes);
+    }
     return CUDA_SUCCESS;
   });
 }
@@ -211,11 +211,7 @@ CUresult cuStreamGetCtx(CUstream /*stream*/, CUcontext* context) {
 }
 
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {
-  ++state().host_functions;
-  headrace::stream_ref(stream).enqueue([=] {
-    function(argument);
-    --state().host_functions;
-  });
+  headrace::stream_ref(stream).enqueue([=] { function(argument); });
   return CUDA_SUCCESS;
 }
 
@@ -223,10 +219,6 @@ CUresult cuMemsetD8Async(CUdeviceptr data, unsigned char value, size_t bytes, CU
   headrace::stream_ref(stream).enqueue(
       [=] { std::memset(reinterpret_cast<void*>(data), value, bytes); });
   return CUDA_SUCCESS;
-}
-
-CUresult cuStreamQuery(CUstream /*stream*/) {
-  return state().host_functions == 0 ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {

@@ -6,7 +6,7 @@
 #include "sample.hpp"
 
 // Chunks go up, through a kernel and down, on four streams. Each variant keeps them from
-// overlapping in another way, and `issue-order` needs the GPU to have one queue for that.
+// overlapping in another way.
 void sample(std::string_view variant) {
   constexpr std::size_t bytes = 32 * MiB;
   std::array<cudaStream_t, 4> streams{};

@@ -40,7 +40,9 @@ std::vector<blamed_site> worst_sites(const trace& run, const std::vector<charge>
       sites.push_back({.site = blamed.site, .share = blamed.share / sampled});
     }
   }
-  std::ranges::stable_sort(sites, std::greater(), &blamed_site::share);
+  std::ranges::sort(sites, {}, [&run](const blamed_site& each) {
+    return std::pair(-each.share, run.sites[each.site]);
+  });
   sites.resize(std::min(sites.size(), sites_shown));
   return sites;
 }
@@ -103,8 +105,9 @@ void add_process(const activity& process, analysis& result, std::map<cause, acco
 }
 
 std::pair<std::string_view, std::string> verdict_on(const trace& run, const analysis& result) {
-  if (run.events.empty())
+  if (run.events.empty()) {
     return {"empty", "No CUDA call was recorded, so there is nothing to explain."};
+  }
   double lost = 0;
   for (const finding& each : result.findings) lost += is_loss(each.why) ? each.seconds : 0;
   if (lost > 0) {
@@ -114,8 +117,9 @@ std::pair<std::string_view, std::string> verdict_on(const trace& run, const anal
                         tools::seconds_text(result.seconds),
                         run.processes.size() > 1 ? ", added up over the processes" : "")};
   }
-  if (!run.warnings.empty())
+  if (!run.warnings.empty()) {
     return {"incomplete", "What was recorded shows no loss, but it is not all."};
+  }
   if (result.link_seconds > std::max(result.seconds / 2, result.kernel_seconds)) {
     return {"link-bound",
             "Nothing is wrong with how this program copies, but the link is busy most of the time. "
@@ -136,8 +140,8 @@ analysis analyze(const trace& run) {
     first = last;
   }
   for (auto& [why, owed] : accounts) result.findings.push_back(sum_up(run, why, owed));
-  std::ranges::stable_sort(result.findings, {}, [](const finding& each) {
-    return std::pair(!is_loss(each.why), -each.seconds);
+  std::ranges::sort(result.findings, {}, [](const finding& each) {
+    return std::tuple(!is_loss(each.why), -each.seconds, each.why);
   });
   std::tie(result.verdict_id, result.verdict) = verdict_on(run, result);
   return result;

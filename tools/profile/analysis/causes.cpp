@@ -8,6 +8,7 @@ namespace {
 constexpr std::string_view took_turns =
     "Copies and kernels took turns for {took}. Side by side they would need {ideal}.";
 
+// NOLINTBEGIN(modernize-use-designated-initializers): a table
 constexpr auto wordings = std::to_array<wording>({
     {"pageable-copies", "Copies of pageable memory",
      "{copies} of {bytes} in all took {took}, at {speed}. The link needs {ideal}.",
@@ -83,6 +84,7 @@ constexpr auto wordings = std::to_array<wording>({
      "A process pays this once, in its first CUDA call. To time a copy alone, make another call "
      "first, such as cudaFree(0)."},
 });
+// NOLINTEND(modernize-use-designated-initializers)
 
 static_assert(wordings.size() == static_cast<std::size_t>(cause::waiting_for_startup) + 1);
 

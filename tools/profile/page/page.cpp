@@ -109,7 +109,7 @@ void write_page(const trace& run, const analysis& result, std::FILE* to) {
   }
 
   tools::put(to, page_html);
-  tools::put(to, "<script type=\"application/json\" id=\"about\">" + script_safe(about));
+  tools::put(to, R"(<script type="application/json" id="about">)" + script_safe(about));
   // Browsers limit the length of a string, so the events come in parts.
   constexpr std::size_t part_events = 65536;
   std::size_t written = 0;

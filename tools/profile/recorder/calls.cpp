@@ -10,7 +10,7 @@
 #include <cstring>
 #include <exception>
 #include <string_view>
-#include <vector>
+#include <utility>
 
 #include "profile/recorder/recorder.hpp"
 #include "profile/recorder/stacks.hpp"
@@ -27,6 +27,7 @@ struct call_rule {
   arguments shape = arguments::none;
 };
 
+// NOLINTBEGIN(modernize-use-designated-initializers): a table
 /// The first that fits counts.
 constexpr auto call_rules = std::to_array<call_rule>({
     {"cuMemcpyHtoD_v2", event_kind::copy_call, arguments::dst_src_bytes},
@@ -57,6 +58,7 @@ constexpr auto call_rules = std::to_array<call_rule>({
     {"cuMemset", event_kind::other_call},
     {"cuEventRecord", event_kind::other_call},
 });
+// NOLINTEND(modernize-use-designated-initializers)
 
 /// Copies from this size always get their stack, and a look at their pages.
 constexpr std::size_t notable_bytes = std::size_t{1} << 20U;
@@ -189,10 +191,10 @@ void CUPTIAPI on_call(void* state, CUpti_CallbackDomain domain, CUpti_CallbackId
         caller.call.kind = event_kind::none;
         begin_call(self, self.types[id], data);
       }
-    } else if (caller.depth > 0 && --caller.depth == 0 && caller.call.kind != event_kind::none) {
+    } else if (std::exchange(caller.depth, std::max(0, caller.depth - 1)) == 1) {
       caller.call.end = now();
       const bool failed = *static_cast<const CUresult*>(data.functionReturnValue) != CUDA_SUCCESS;
-      if (!failed) self.to.spool.add(caller.call);
+      if (!failed && caller.call.kind != event_kind::none) self.to.spool.add(caller.call);
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): out of memory; skip the call
   }

@@ -48,7 +48,7 @@ bool is_beneath_the_program(std::string_view module) {
   return module.empty() ||
          std::ranges::any_of(
              std::array{"libcuda.so", "libcupti.so", "libheadrace_profile.so"},
-             [module](const char* name) { return module.find(name) != module.npos; });
+             [module](const char* name) { return module.find(name) != std::string_view::npos; });
 }
 
 }  // namespace

@@ -24,12 +24,14 @@ struct python_layout {
   std::size_t code_instructions;
 };
 
+// NOLINTBEGIN(modernize-use-designated-initializers): a table
 constexpr auto python_layouts = std::to_array<python_layout>({
     {"3.11.", 56, 8, 32, 48, 184},
     {"3.12.", 56, 0, 0, 8, 192},
     {"3.13.", 72, -1, 0, 8, 200},
     {"3.14.", 72, -1, 0, 8, 208},
 });
+// NOLINTEND(modernize-use-designated-initializers)
 constexpr std::size_t object_type = 8;
 constexpr std::size_t frame_instruction = 56;
 constexpr std::size_t code_file = 112;
@@ -63,8 +65,9 @@ void append_utf8(std::string& text, std::uint32_t letter) {
   }
   const unsigned more = 1U + unsigned{letter >= 0x800} + unsigned{letter >= 0x10000};
   text += static_cast<char>((0xFF80U >> more) | (letter >> (6 * more)));
-  for (unsigned n = more; n-- > 0;)
+  for (unsigned n = more; n-- > 0;) {
     text += static_cast<char>(0x80U | ((letter >> (6 * n)) & 0x3FU));
+  }
 }
 
 std::string utf8_of(object text) {

@@ -8,7 +8,6 @@
 namespace doctor {
 namespace {
 
-using fmt::format;
 using tools::bytes_text;
 using tools::paragraph;
 using tools::speed_text;
@@ -16,31 +15,31 @@ using tools::speed_text;
 constexpr std::size_t findings_shown = 6;
 
 std::string row(std::string_view label, const std::string& text) {
-  return paragraph(format("  {:<21}", label), text);
+  return paragraph(fmt::format("  {:<21}", label), text);
 }
 
 std::string each_way(double up, double down) {
-  return format("{} up, {} down", speed_text(up), speed_text(down));
+  return fmt::format("{} up, {} down", speed_text(up), speed_text(down));
 }
 
 std::string series(const std::vector<by_threads>& values, std::string (*text)(double)) {
   std::string list;
   for (const by_threads& each : values) {
-    list += format("{}{}: {}", list.empty() ? "" : ", ", each.threads, text(each.value));
+    list += fmt::format("{}{}: {}", list.empty() ? "" : ", ", each.threads, text(each.value));
   }
   return list;
 }
 
 std::string host_text(const host_facts& host) {
-  std::string cpus = format("{} usable of {}", host.usable_cpus, host.online_cpus);
-  if (host.allowed_cpus < host.online_cpus) cpus += format(", {} allowed", host.allowed_cpus);
-  if (host.quota_cpus != 0) cpus += format(", a quota of {:.3g}", host.quota_cpus);
+  std::string cpus = fmt::format("{} usable of {}", host.usable_cpus, host.online_cpus);
+  if (host.allowed_cpus < host.online_cpus) cpus += fmt::format(", {} allowed", host.allowed_cpus);
+  if (host.quota_cpus != 0) cpus += fmt::format(", a quota of {:.3g}", host.quota_cpus);
   if (host.cores != 0) {
-    cpus += format("; cores: {}, packages: {}, NUMA nodes: {}", host.cores, host.packages,
-                   host.numa_nodes);
+    cpus += fmt::format("; cores: {}, packages: {}, NUMA nodes: {}", host.cores, host.packages,
+                        host.numa_nodes);
   }
   std::string memory =
-      format("{}, {} free", bytes_text(host.memory_bytes), bytes_text(host.free_memory_bytes));
+      fmt::format("{}, {} free", bytes_text(host.memory_bytes), bytes_text(host.free_memory_bytes));
   if (host.memory_limit_bytes != 0) {
     memory += " of a limit of " + bytes_text(host.memory_limit_bytes);
   }
@@ -52,37 +51,39 @@ std::string host_text(const host_facts& host) {
 }
 
 std::string gpu_text(const host_facts& host, const gpu_facts& gpu) {
-  std::string text = paragraph(format("GPU {}: ", gpu.number), gpu.name + " at " + gpu.pci_address);
-  text +=
-      row("Driver", format("{}{}; copy engines: {}", gpu.driver.empty() ? "" : gpu.driver + ", ",
-                           host.wsl ? "WDDM under WSL" : "Linux", gpu.copy_engines));
+  std::string text =
+      paragraph(fmt::format("GPU {}: ", gpu.number), gpu.name + " at " + gpu.pci_address);
+  text += row("Driver",
+              fmt::format("{}{}; copy engines: {}", gpu.driver.empty() ? "" : gpu.driver + ", ",
+                          host.wsl ? "WDDM under WSL" : "Linux", gpu.copy_engines));
   if (!gpu.failure.empty()) return text;
   if (gpu.pcie.generation != 0) {
     text += row("PCIe under load",
-                format("generation {} x{}; the GPU can do {} x{}", gpu.pcie.generation,
-                       gpu.pcie.width, gpu.pcie.gpu_generation, gpu.pcie.gpu_width));
+                fmt::format("generation {} x{}; the GPU can do {} x{}", gpu.pcie.generation,
+                            gpu.pcie.width, gpu.pcie.gpu_generation, gpu.pcie.gpu_width));
   }
   const gpu_measurements& got = gpu.measured;
-  text += row("Link (pinned)", format("{}, {} both ways at once",
-                                      each_way(got.upload, got.download), speed_text(got.duplex)));
+  text +=
+      row("Link (pinned)", fmt::format("{}, {} both ways at once",
+                                       each_way(got.upload, got.download), speed_text(got.duplex)));
   if (got.upload_under_load != 0) {
     text += row("Beside host traffic", speed_text(got.upload_under_load) + " up");
   }
-  text += row("Efficient copies", format("half of that speed from {}, and 90% from {}",
-                                         bytes_text(size_reaching(got.by_size, 0.5)),
-                                         bytes_text(size_reaching(got.by_size, 0.9))));
-  text += row("Pageable, by CUDA",
-              format("{}, {} into new pages", each_way(got.pageable_upload, got.pageable_download),
-                     speed_text(got.fresh_download)));
+  text += row("Efficient copies", fmt::format("half of that speed from {}, and 90% from {}",
+                                              bytes_text(size_reaching(got.by_size, 0.5)),
+                                              bytes_text(size_reaching(got.by_size, 0.9))));
+  text += row("Pageable, by CUDA", fmt::format("{}, {} into new pages",
+                                               each_way(got.pageable_upload, got.pageable_download),
+                                               speed_text(got.fresh_download)));
   text += row("The same by Headrace", each_way(got.headrace_upload, got.headrace_download));
-  text += row("Overlap", format("{} issued chunk by chunk, {} stage by stage",
-                                tools::percent_text(got.overlap_by_chunk),
-                                tools::percent_text(got.overlap_by_stage)));
+  text += row("Overlap", fmt::format("{} issued chunk by chunk, {} stage by stage",
+                                     tools::percent_text(got.overlap_by_chunk),
+                                     tools::percent_text(got.overlap_by_stage)));
   text += row("A call, by threads", series(got.call_seconds, tools::seconds_text));
   if (got.far_upload != 0) {
-    text +=
-        row("NUMA", format("{} up from its node {}, {} from another", speed_text(got.near_upload),
-                           gpu.place.numa_node.value_or(0), speed_text(got.far_upload)));
+    text += row("NUMA",
+                fmt::format("{} up from its node {}, {} from another", speed_text(got.near_upload),
+                            gpu.place.numa_node.value_or(0), speed_text(got.far_upload)));
   }
   return text;
 }
@@ -97,13 +98,14 @@ std::string findings_text(const machine& facts, const std::vector<finding>& find
     std::string gpus;
     for (const finding& same : findings) {
       if (same.id != each.id || !same.gpu || facts.gpus.size() < 2) continue;
-      gpus += format("{}{}", gpus.empty() ? " (GPU " : ", ", *same.gpu);
+      gpus += fmt::format("{}{}", gpus.empty() ? " (GPU " : ", ", *same.gpu);
     }
-    text += "\n" + paragraph(format("{}. ", causes), each.title + gpus + (gpus.empty() ? "" : ")"));
+    text += "\n" +
+            paragraph(fmt::format("{}. ", causes), each.title + gpus + (gpus.empty() ? "" : ")"));
     text += paragraph("   ", each.evidence) + paragraph("   Fix: ", each.remedy);
   }
   if (causes > findings_shown) {
-    text += format("\n--json lists {} more, of less weight.\n", causes - findings_shown);
+    text += fmt::format("\n--json lists {} more, of less weight.\n", causes - findings_shown);
   }
   return text;
 }
@@ -113,8 +115,8 @@ std::string findings_text(const machine& facts, const std::vector<finding>& find
 std::string report_text(const machine& facts, const std::vector<finding>& findings) {
   std::string text;
   if (facts.rank) {
-    text += format("== Rank {}, one of {} that measure this host at once ==\n", facts.rank->rank,
-                   facts.rank->local_ranks);
+    text += fmt::format("== Rank {}, one of {} that measure this host at once ==\n",
+                        facts.rank->rank, facts.rank->local_ranks);
   }
   text += host_text(facts.host);
   for (const gpu_facts& gpu : facts.gpus) text += "\n" + gpu_text(facts.host, gpu);

@@ -11,7 +11,6 @@
 namespace doctor {
 namespace {
 
-using fmt::format;
 using tools::percent_text;
 using tools::speed_text;
 using findings = std::vector<finding>;
@@ -29,9 +28,9 @@ void judge_pcie(const machine& facts, const gpu_facts& gpu, findings& found) {
     found.push_back(
         {.id = "narrow-link",
          .cost = 1 - (1.0 * pcie.width / pcie.gpu_width),
-         .title = format("The GPU uses {} of its {} PCIe lanes", pcie.width, pcie.gpu_width),
-         .evidence = format("Under load the link is x{}, and gives {}.", pcie.width,
-                            speed_text(link_of(gpu))),
+         .title = fmt::format("The GPU uses {} of its {} PCIe lanes", pcie.width, pcie.gpu_width),
+         .evidence = fmt::format("Under load the link is x{}, and gives {}.", pcie.width,
+                                 speed_text(link_of(gpu))),
          .remedy = "Move the card to a slot with all its lanes wired, or reseat it. Check risers, "
                    "and whether an M.2 drive or a second card shares the slot's lanes."});
   }
@@ -39,19 +38,20 @@ void judge_pcie(const machine& facts, const gpu_facts& gpu, findings& found) {
     found.push_back(
         {.id = "old-generation",
          .cost = 1 - (nominal / pcie_speed(pcie.gpu_generation, pcie.width)),
-         .title = format("The link runs at PCIe {}, and the GPU can do PCIe {}", pcie.generation,
-                         pcie.gpu_generation),
-         .evidence = format("Under load it gives {}. Each generation doubles that.",
-                            speed_text(link_of(gpu))),
+         .title = fmt::format("The link runs at PCIe {}, and the GPU can do PCIe {}",
+                              pcie.generation, pcie.gpu_generation),
+         .evidence = fmt::format("Under load it gives {}. Each generation doubles that.",
+                                 speed_text(link_of(gpu))),
          .remedy = "Set the slot to its highest generation in the firmware, and check any riser. "
                    "If the CPU or the board is older than the GPU, only a newer one helps."});
   }
   if (pcie.replays > 100) {
-    found.push_back({.id = "link-errors",
-                     .cost = 0.3,
-                     .title = "The link loses packets",
-                     .evidence = format("It repeated {} during the measurement.", pcie.replays),
-                     .remedy = "Reseat the card, and replace any riser or cable."});
+    found.push_back(
+        {.id = "link-errors",
+         .cost = 0.3,
+         .title = "The link loses packets",
+         .evidence = fmt::format("It repeated {} during the measurement.", pcie.replays),
+         .remedy = "Reseat the card, and replace any riser or cable."});
   }
 
   const double slower = std::min(gpu.measured.upload, gpu.measured.download);
@@ -64,12 +64,12 @@ void judge_pcie(const machine& facts, const gpu_facts& gpu, findings& found) {
        .cost = 1 - (slower / (0.85 * nominal)),
        .title = narrowed ? "A link between the GPU and the CPU is slower than the GPU's own"
                          : "The link gives much less than its generation and width allow",
-       .evidence =
-           format("It gives {} up and {} down, where PCIe {} x{} usually gives {}.{}{}",
-                  speed_text(gpu.measured.upload), speed_text(gpu.measured.download),
-                  pcie.generation, pcie.width, speed_text(0.85 * nominal),
-                  narrowed ? format(" The narrowest link carries {}.", speed_text(upstream)) : "",
-                  shared ? " The other ranks were measuring at the same time." : ""),
+       .evidence = fmt::format(
+           "It gives {} up and {} down, where PCIe {} x{} usually gives {}.{}{}",
+           speed_text(gpu.measured.upload), speed_text(gpu.measured.download), pcie.generation,
+           pcie.width, speed_text(0.85 * nominal),
+           narrowed ? fmt::format(" The narrowest link carries {}.", speed_text(upstream)) : "",
+           shared ? " The other ranks were measuring at the same time." : ""),
        .remedy = narrowed ? "Move the card to a slot that the CPU serves directly, and not through "
                             "the chipset or a narrow switch."
                           : "Look for other users of the host's memory or of the same PCIe switch, "
@@ -82,22 +82,24 @@ void judge_sharing(const machine& /*facts*/, const gpu_facts& gpu, findings& fou
     found.push_back(
         {.id = "shared-upstream",
          .cost = 0.5 * (1 - (1.0 / gpus)),
-         .title = format("{} GPUs share one link to the CPU", gpus),
-         .evidence = format("They are behind the same root port, so they divide its {} when they "
-                            "copy at once.",
-                            speed_text(link_of(gpu))),
+         .title = fmt::format("{} GPUs share one link to the CPU", gpus),
+         .evidence =
+             fmt::format("They are behind the same root port, so they divide its {} when they "
+                         "copy at once.",
+                         speed_text(link_of(gpu))),
          .remedy =
              "Spread a job over GPUs on different switches, which `nvidia-smi topo -m` shows, "
              "or upload once and pass the data on between the GPUs."});
   }
   if (gpu.busy_percent >= 20) {
-    found.push_back({.id = "gpu-in-use",
-                     .cost = 0.9,
-                     .title = "Another program is using the GPU",
-                     .evidence = format("It was {}% busy before the measurements, so they may be "
-                                        "too low.",
-                                        gpu.busy_percent),
-                     .remedy = "Run this again when `nvidia-smi` shows it idle."});
+    found.push_back(
+        {.id = "gpu-in-use",
+         .cost = 0.9,
+         .title = "Another program is using the GPU",
+         .evidence = fmt::format("It was {}% busy before the measurements, so they may be "
+                                 "too low.",
+                                 gpu.busy_percent),
+         .remedy = "Run this again when `nvidia-smi` shows it idle."});
   }
 }
 
@@ -106,11 +108,11 @@ finding slow_host(const machine& facts, const by_threads& best, double link) {
   finding slow{
       .id = "host-bandwidth",
       .cost = 1 - (best.value / link),
-      .title = format("Host memory gives {}, less than the link", speed_text(best.value)),
-      .evidence = format("One thread copies {}, and {} copy {}. The link takes {}, and all but "
-                         "pinned memory has to be copied on its way there.",
-                         speed_text(speeds.front().value), best.threads, speed_text(best.value),
-                         speed_text(link)),
+      .title = fmt::format("Host memory gives {}, less than the link", speed_text(best.value)),
+      .evidence = fmt::format(
+          "One thread copies {}, and {} copy {}. The link takes {}, and all but "
+          "pinned memory has to be copied on its way there.",
+          speed_text(speeds.front().value), best.threads, speed_text(best.value), speed_text(link)),
       .remedy =
           "Populate more memory channels, with one module in each, and check the memory's "
           "speed in the firmware. Or keep the data in pinned memory."};
@@ -122,8 +124,9 @@ finding slow_host(const machine& facts, const by_threads& best, double link) {
   }
   if (facts.rank && facts.rank->local_ranks > 1) {
     slow.id = "shared-host";
-    slow.title = format("{} ranks share the host, and this one copies less than its link takes",
-                        facts.rank->local_ranks);
+    slow.title =
+        fmt::format("{} ranks share the host, and this one copies less than its link takes",
+                    facts.rank->local_ranks);
     slow.remedy =
         "Keep data that all ranks send at once in pinned memory, or let them take turns. "
         "To judge the host itself, run this without a launcher.";
@@ -150,8 +153,8 @@ void judge_host_memory(const machine& facts, const gpu_facts& gpu, findings& fou
         {.id = "link-starved",
          .cost = 0.8 * (1 - (loaded / gpu.measured.upload)),
          .title = "Traffic in host memory starves the link",
-         .evidence = format("Uploads fall from {} to {} while the CPUs copy memory.",
-                            speed_text(gpu.measured.upload), speed_text(loaded)),
+         .evidence = fmt::format("Uploads fall from {} to {} while the CPUs copy memory.",
+                                 speed_text(gpu.measured.upload), speed_text(loaded)),
          .remedy = "Touch each byte once on the host: drop copies between loader, batch and pinned "
                    "buffer, and convert on the GPU. More memory channels raise the ceiling."});
   }
@@ -166,23 +169,24 @@ void judge_numa(const machine& /*facts*/, const gpu_facts& gpu, findings& found)
   const std::string speeds =
       measured.far_upload == 0
           ? ""
-          : format(" Uploads give {} from there, and {} from another node.",
-                   speed_text(measured.near_upload), speed_text(measured.far_upload));
+          : fmt::format(" Uploads give {} from there, and {} from another node.",
+                        speed_text(measured.near_upload), speed_text(measured.far_upload));
   found.push_back(
       {.id = gpu.place.cpus_are_near ? "far-memory" : "far-cpus",
        .cost = gpu.place.cpus_are_near ? penalty / 2 : penalty,
        .title = gpu.place.cpus_are_near ? "Memory on another NUMA node is slower to reach"
                                         : "The process is bound to CPUs far from the GPU",
-       .evidence = format("The GPU is on NUMA node {}.{}", *gpu.place.numa_node, speeds),
-       .remedy = format("Start programs with `numactl --cpunodebind={0} --preferred={0}`, or have "
-                        "the launcher bind each rank to its GPU's node.",
-                        *gpu.place.numa_node)});
+       .evidence = fmt::format("The GPU is on NUMA node {}.{}", *gpu.place.numa_node, speeds),
+       .remedy =
+           fmt::format("Start programs with `numactl --cpunodebind={0} --preferred={0}`, or have "
+                       "the launcher bind each rank to its GPU's node.",
+                       *gpu.place.numa_node)});
 }
 
 void judge_overlap(const machine& facts, const gpu_facts& gpu, findings& found) {
   const gpu_measurements& measured = gpu.measured;
   if (facts.host.launch_blocking || gpu.shares_host_memory) return;
-  const std::string evidence = format(
+  const std::string evidence = fmt::format(
       "Overlapping saves {} of what it could when each chunk is issued whole, and {} when "
       "all uploads are issued first.",
       percent_text(measured.overlap_by_chunk), percent_text(measured.overlap_by_stage));
@@ -211,10 +215,10 @@ void judge_overlap(const machine& facts, const gpu_facts& gpu, findings& found) 
         {.id = "half-duplex",
          .cost = 0.2,
          .title = "Uploads and downloads do not run at once",
-         .evidence = format("Both together give {}, and taking turns {}. The GPU has {}.",
-                            speed_text(measured.duplex), speed_text(in_turns),
-                            tools::count_text(static_cast<std::uint64_t>(gpu.copy_engines),
-                                              "copy engine", "copy engines")),
+         .evidence = fmt::format("Both together give {}, and taking turns {}. The GPU has {}.",
+                                 speed_text(measured.duplex), speed_text(in_turns),
+                                 tools::count_text(static_cast<std::uint64_t>(gpu.copy_engines),
+                                                   "copy engine", "copy engines")),
          .remedy = "Count on the link's speed for both ways together, and overlap copies with "
                    "kernels rather than with each other."});
   }
@@ -227,8 +231,8 @@ void judge_calls(const machine& facts, const gpu_facts& gpu, findings& found) {
       {.id = "slow-calls",
        .cost = 0.25,
        .title = "CUDA calls are slow",
-       .evidence = format("Queueing a copy or a launch takes {}, where 2 to 5 us is usual.",
-                          tools::seconds_text(calls.front().value)),
+       .evidence = fmt::format("Queueing a copy or a launch takes {}, where 2 to 5 us is usual.",
+                               tools::seconds_text(calls.front().value)),
        .remedy = "Merge small copies and jobs, with hr::copy on a list or hr::queue. "
                  "Check the CPU's power governor, and for an attached profiler."});
 }
@@ -282,15 +286,15 @@ void judge_host(const host_facts& host, findings& found) {
          .remedy = "Write madvise to /sys/kernel/mm/transparent_hugepage/enabled."});
   }
   if (host.memory_bytes != 0 && host.free_memory_bytes < tools::GiB) {
-    found.push_back(
-        {.id = "little-memory",
-         .cost = 0.35,
-         .title = "Host memory is nearly used up",
-         .evidence = format("{} of {} is left, and pinned memory cannot be swapped out.",
-                            tools::bytes_text(host.free_memory_bytes),
-                            tools::bytes_text(host.memory_limit_bytes != 0 ? host.memory_limit_bytes
-                                                                           : host.memory_bytes)),
-         .remedy = "Free some, or raise the container's limit."});
+    found.push_back({.id = "little-memory",
+                     .cost = 0.35,
+                     .title = "Host memory is nearly used up",
+                     .evidence = fmt::format(
+                         "{} of {} is left, and pinned memory cannot be swapped out.",
+                         tools::bytes_text(host.free_memory_bytes),
+                         tools::bytes_text(host.memory_limit_bytes != 0 ? host.memory_limit_bytes
+                                                                        : host.memory_bytes)),
+                     .remedy = "Free some, or raise the container's limit."});
   }
 }
 
@@ -314,7 +318,7 @@ std::vector<finding> diagnose(const machine& facts) {
     found.push_back({.id = "no-gpu",
                      .cost = 1,
                      .title = "No GPU can be used, so only the host was examined",
-                     .evidence = format("The reason: {}.", facts.no_gpu),
+                     .evidence = fmt::format("The reason: {}.", facts.no_gpu),
                      .remedy = "Check that `nvidia-smi` lists one, and CUDA_VISIBLE_DEVICES. A "
                                "container needs to be given the GPU, as with `--gpus all`."});
   }

@@ -10,7 +10,11 @@
 namespace {
 
 struct open_spool {
-  explicit open_spool(std::uint64_t blocks) { file.page().most_blocks = blocks; }
+  explicit open_spool(std::uint64_t blocks) {
+    file.page().most_blocks = blocks;
+    static auto* const kept = new std::vector<profile::spool_writer*>;  // As a recorder keeps its.
+    kept->push_back(writer);
+  }
 
   /// Event n of a thread has the name `name_of(n)`.
   void record(std::uint32_t thread, std::uint32_t events) const {

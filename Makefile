@@ -1,5 +1,5 @@
 # Shortcuts over the CMake presets. Each installs what it needs first.
-.PHONY: all bench python test sanitize lint clean
+.PHONY: all bench python test sanitized sanitize lint clean
 .NOTPARALLEL:
 
 all:
@@ -19,13 +19,15 @@ python:
 
 test: python
 	cmake --build --preset release
-	ctest --preset release -j 2
+	ctest --preset release -j 3
 
-sanitize:
+sanitized:
 	@scripts/setup
-	for preset in asan tsan; do \
-	  cmake --preset $$preset && cmake --build --preset $$preset && ctest --preset $$preset -j 2 || exit; \
-	done
+	for preset in asan tsan; do cmake --preset $$preset && cmake --build --preset $$preset || exit; done
+
+sanitize: sanitized
+	ctest --preset asan -j 3
+	ctest --preset tsan -j 3
 
 lint: python
 	@scripts/setup --lint

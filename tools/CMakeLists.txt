@@ -82,8 +82,11 @@ add_executable(headrace_cli
   bench/shape_cases.cpp
   bench/small_jobs.cpp
   bench/thread_cases.cpp)
+if(NOT SKBUILD) # pip's may lie in a temporary folder, from which no library should be loaded later.
+  set(_toolkit ${CUDAToolkit_BIN_DIR}/..)
+endif()
 target_compile_definitions(headrace_cli PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}"
-  HEADRACE_TOOLKIT="${CUDAToolkit_BIN_DIR}/..")
+  HEADRACE_TOOLKIT="${_toolkit}")
 target_link_libraries(headrace_cli PRIVATE headrace::headrace tool_reports tool_cuda)
 set_target_properties(headrace_cli PROPERTIES OUTPUT_NAME headrace
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin INSTALL_RPATH $ORIGIN/${_to_lib})

@@ -54,7 +54,12 @@ class Page(InFolder):
             "document.body.replaceChildren(Object.assign(document.createElement('output'),"
             " { textContent: answer }));</script>"
         )
-        flags = ("--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking")
+        flags = (
+            "--headless",
+            "--no-sandbox",
+            "--disable-gpu",
+            "--host-resolver-rules=MAP * ~NOTFOUND",
+        )
         profile = f"--user-data-dir={self.folder / 'browser'}"
         run = execute(BROWSER, *flags, profile, "--window-size=1400,900", "--dump-dom", "page.html")
         found = re.search("<output>(.*)</output>", run.stdout, re.DOTALL)

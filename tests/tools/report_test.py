@@ -50,6 +50,7 @@ class Report(InFolder):
             (whole.replace(b'"dur":', b'"dur";', 1), "stops being JSON at byte"),
             (whole.replace(b'"dur":', b'"dur":-', 1), '"dur" must be a number'),
             (whole.replace(b'"site":', b'"site":9999', 1), '"site" must be a number'),
+            (whole.replace(b'"way":"upload"', b'"way":"across"', 1), '"way" is "across"'),
             (whole.replace(b'"ts":', b'"when":', 1), "is damaged after"),
             (b'{"traceEvents": [{"ph": "X", "name": "aten::add"}]}', "is not a trace"),
             (b'{"metadata": {"other": 1}, "traceEvents": []}', "is not a trace"),

@@ -25,7 +25,7 @@ DRIVER = (
         "HEADRACE_DEVICE": "emulated",
         "HEADRACE_THREADS": "2",
         "HEADRACE_CUPTI": str(BUILD / "lib/fake/libcuda.so.1"),
-        "LD_LIBRARY_PATH": str(BUILD / "lib/fake"),
+        "LD_LIBRARY_PATH": f"{BUILD}/lib/fake:{os.environ.get('LD_LIBRARY_PATH', '/')}",
     }
 )
 

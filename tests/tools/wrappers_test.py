@@ -88,7 +88,8 @@ class Transparent:
 
     def test_death_by_a_signal_is_passed_on(self):
         for number in (signal.SIGSEGV, signal.SIGINT, signal.SIGKILL, signal.SIGPIPE):
-            run = self.wrapped("sh", "-c", f"ulimit -c 0; kill -{number.value} $$")
+            script = f"ulimit -c 0; kill -{number.value} $$"
+            run = self.wrapped("env", "--default-signal", "sh", "-c", script)
             self.assertEqual(run.returncode, -number)
 
     def test_signals_reach_the_program(self):

@@ -24,7 +24,8 @@ struct bad_trace : std::runtime_error {
 };
 
 [[noreturn]] void refuse_foreign() {
-  throw bad_trace("is not a trace that `headrace profile` wrote");
+  throw bad_trace(
+      "is not a trace as `headrace profile` writes it: JSON, with metadata.headrace first");
 }
 
 [[noreturn]] void refuse_size(const std::string& limit) {
@@ -33,10 +34,11 @@ struct bad_trace : std::runtime_error {
       limit));
 }
 
-double number_in(const json& value, const char* what, double least, double most) {
+double number_in(const json& object, const char* key, double least, double most) {
+  const json& value = object.at(key);
   if (!value.is_number() || value.get<double>() < least || value.get<double>() > most) {
     throw bad_trace(
-        fmt::format("is damaged: \"{}\" must be a number from {} to {}", what, least, most));
+        fmt::format("is damaged: \"{}\" must be a number from {} to {}", key, least, most));
   }
   return value.get<double>();
 }
@@ -45,17 +47,20 @@ double number_in(const json& value, const char* what, double least, double most)
 template <class Whole>
 Whole whole_in(const json& object, const char* key,
                double most = std::numeric_limits<Whole>::max()) {
-  const auto found = object.find(key);
-  return found == object.end() ? 0 : static_cast<Whole>(number_in(*found, key, 0, most));
+  return object.contains(key) ? static_cast<Whole>(number_in(object, key, 0, most)) : 0;
 }
 
-/// A word that a later release has added reads as the first.
+/// The first value if it is absent.
 template <class Enum, class Words>
 Enum word_in(const json& object, const char* key, const Words& words) {
   const auto found = object.find(key);
   if (found == object.end()) return {};
   const auto word = std::ranges::find(words, found->get_ref<const std::string&>());
-  return word == words.end() ? Enum{} : static_cast<Enum>(word - words.begin());
+  if (word == words.end()) {
+    throw bad_trace(fmt::format("is damaged, or from a later release: \"{}\" is {}", key,
+                                tools::printable(tools::json_text(*found).substr(0, 80))));
+  }
+  return static_cast<Enum>(word - words.begin());
 }
 
 /// Takes a file apart as it is parsed, so that only one event at a time exists as JSON.
@@ -134,9 +139,9 @@ class trace_parser {
     header.at("sites").get_to(run_.sites);
     if (run_.sites.empty()) run_.sites.emplace_back();
     const json& link = header.at("link");
-    run_.link = {.upload = number_in(link.at("upload_bytes_per_second"), "upload", 1e3, 1e15),
-                 .download = number_in(link.at("download_bytes_per_second"), "download", 1e3, 1e15),
-                 .latency = number_in(link.at("latency_seconds"), "latency", 0, 10),
+    run_.link = {.upload = number_in(link, "upload_bytes_per_second", 1e3, 1e15),
+                 .download = number_in(link, "download_bytes_per_second", 1e3, 1e15),
+                 .latency = number_in(link, "latency_seconds", 0, 10),
                  .measured = link.at("measured").get<bool>()};
     header.at("processes").get_to(run_.processes);
     has_header_ = true;
@@ -146,7 +151,7 @@ class trace_parser {
     if (entry.at("ph") != "X") return;
     if (++seen_ > most_events) refuse_size(tools::count_text(most_events, "event", "events"));
     const auto nanoseconds = [&entry](const char* key) {
-      return std::llround(1000 * number_in(entry.at(key), key, 0, 1e14));
+      return std::llround(1000 * number_in(entry, key, 0, 1e14));
     };
     const json& args = entry.at("args");
     event read{

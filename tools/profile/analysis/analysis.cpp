@@ -74,7 +74,8 @@ finding sum_up(const trace& run, cause why, account& owed) {
           .share = total.lost / std::max(total.lost, owed.process_seconds),
           .evidence = std::move(evidence),
           .sites = worst_sites(run, owed.charges),
-          .events = std::move(events)};
+          .events = std::move(events),
+          .worst_took = owed.charges.front().took};
 }
 
 void add_process(const activity& process, analysis& result, std::map<cause, account>& accounts) {

@@ -22,6 +22,7 @@ struct finding {
   std::string evidence;
   std::vector<blamed_site> sites;     ///< The worst few.
   std::vector<std::uint32_t> events;  ///< The worst comes first.
+  double worst_took = 0;              ///< Seconds, which may go beyond that call.
 };
 
 struct analysis {

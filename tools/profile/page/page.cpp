@@ -71,7 +71,8 @@ json findings_of(const trace& run, const analysis& result) {
                         {"remedy", words.remedy},
                         {"sites", sites},
                         {"start", static_cast<double>(worst.start) / 1000},
-                        {"end", static_cast<double>(worst.end) / 1000}});
+                        {"end", static_cast<double>(worst.end) / 1000},
+                        {"took", each.worst_took * 1e6}});
   }
   return findings;
 }

@@ -39,7 +39,7 @@ function addFinding(finding, index) {
   add(fix, "b", "Fix: ");
   finding.remedy.split("`").forEach((part, n) => add(fix, n % 2 ? "code" : "span", part));
   add(card, "button", "Show the worst case").onclick = () => {
-    const span = Math.max(200, 5 * (finding.end - finding.start));
+    const span = Math.max(200, 5 * finding.took, 2 * (finding.end - finding.start));
     timeline.show((finding.start + finding.end - span) / 2, span);
     byId("timeline").scrollIntoView({ block: "nearest" });
   };

@@ -106,9 +106,11 @@ set_target_properties(headrace PROPERTIES
 
 # A copy after a pause finds all of this code out of the caches, so the less of it the better.
 if(BUILD_SHARED_LIBS AND NOT HEADRACE_SANITIZE)
-  include(CheckIPOSupported)
-  check_ipo_supported(RESULT _whole_program LANGUAGES CXX)
-  set_target_properties(headrace headrace_objects PROPERTIES
-    INTERPROCEDURAL_OPTIMIZATION_RELEASE ${_whole_program})
   target_compile_options(headrace_objects PRIVATE -fno-semantic-interposition)
+  if(NOT DEFINED CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+    include(CheckIPOSupported)
+    check_ipo_supported(RESULT _whole_program LANGUAGES CXX)
+    set_target_properties(headrace headrace_objects PROPERTIES
+      INTERPROCEDURAL_OPTIMIZATION_RELEASE ${_whole_program})
+  endif()
 endif()

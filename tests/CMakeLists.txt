@@ -64,8 +64,12 @@ set(devices emulated)
 if(NOT HEADRACE_SANITIZE)
   list(APPEND devices cuda)
 endif()
+set(ordering Deadlock.*:Overlap.*)
+if(HEADRACE_SANITIZE STREQUAL thread) # This one is slow there, so only the suite below runs it.
+  string(APPEND ordering -Deadlock.CopyWithMoreCommands*)
+endif()
 foreach(device IN LISTS devices)
-  headrace_test(one-connection.${device} COMMAND contract_tests --gtest_filter=Deadlock.*:Overlap.*
+  headrace_test(one-connection.${device} COMMAND contract_tests --gtest_filter=${ordering}
     ENVIRONMENT HEADRACE_DEVICE=${device} CUDA_DEVICE_MAX_CONNECTIONS=1)
 endforeach()
 

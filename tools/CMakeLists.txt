@@ -23,6 +23,8 @@ add_library(tool_basics STATIC EXCLUDE_FROM_ALL
 file(RELATIVE_PATH _to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(tool_basics PRIVATE HEADRACE_BIN_TO_LIB="${_to_lib}")
 target_include_directories(tool_basics PUBLIC .)
+# GCC notes that its version 4.6 changed how a type as aligned as `event` is passed.
+target_compile_options(tool_basics PUBLIC -Wno-psabi)
 target_link_libraries(tool_basics PUBLIC tool_libraries Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(tool_reports STATIC EXCLUDE_FROM_ALL

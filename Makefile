@@ -1,5 +1,5 @@
 # Shortcuts over the CMake presets. Each installs what it needs first.
-.PHONY: all bench python test sanitized sanitize lint clean
+.PHONY: all bench python test sanitize lint clean
 .NOTPARALLEL:
 
 all:
@@ -21,11 +21,9 @@ test: python
 	cmake --build --preset release
 	ctest --preset release -j 3
 
-sanitized:
+sanitize:
 	@scripts/setup
 	for preset in asan tsan; do cmake --preset $$preset && cmake --build --preset $$preset || exit; done
-
-sanitize: sanitized
 	ctest --preset asan -j 3
 	ctest --preset tsan -j 3
 

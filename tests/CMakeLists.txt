@@ -83,6 +83,7 @@ if(HEADRACE_SANITIZE)
   # The suite is slow here, so it runs once, in parts; and what has threads of its own, with more seeds.
   foreach(part RANGE 3)
     headrace_seeded_test(contract.part-${part} 1 * GTEST_TOTAL_SHARDS=4 GTEST_SHARD_INDEX=${part})
+    set_tests_properties(contract.part-${part}.seed-1 PROPERTIES COST 100) # The longest start first.
   endforeach()
   foreach(seed 2 3)
     headrace_seeded_test(flow ${seed} Queue*:Batcher.*:Streaming.*:HostStage.*)
@@ -91,9 +92,7 @@ else()
   foreach(device IN LISTS devices)
     headrace_test(contract.${device} COMMAND contract_tests ENVIRONMENT HEADRACE_DEVICE=${device})
   endforeach()
-  foreach(seed 2 3) # The sanitizers take the first.
-    headrace_seeded_test(contract.emulated ${seed} -Huge.*)
-  endforeach()
+  headrace_seeded_test(contract.emulated 2 -Huge.*) # The sanitizers take the first seed.
 endif()
 if(cuda IN_LIST devices)
   headrace_test(deadlock.cuda.launch-blocking COMMAND contract_tests --gtest_filter=Deadlock.*

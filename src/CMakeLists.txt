@@ -30,6 +30,7 @@ add_library(headrace_objects OBJECT
   device/emulated/emulated_driver.cpp
   device/emulated/stream_table.cpp
   device/event.cpp
+  device/host_calls.cpp
   device/memory.cpp
   device/stream.cpp
   kernels/kernel_set.cpp

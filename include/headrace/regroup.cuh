@@ -227,14 +227,14 @@ class regrouper {
         static_cast<word*>(spare_.data()), static_cast<const word*>(items_.data()),
         sizeof(Item) / sizeof(word), all, static_cast<int>(std::bit_width(bins())));
     check(cudaGetLastError());
-    check(cudaStreamSynchronize(stream));
+    stream.synchronize();
     if (const std::uint32_t bad = count - found[keys_ + 1]; bad != 0) {
       refuse_key(std::to_string(bad) + " items have a key that is out of range, and not finished");
     }
 
     check(cudaMemcpyAsync(items_.data(), spare_.data(), count * sizeof(Item),
                           cudaMemcpyDeviceToDevice, stream));
-    check(cudaStreamSynchronize(stream));
+    stream.synchronize();
     std::copy_n(found, starts_.size(), starts_.begin());
   }
 

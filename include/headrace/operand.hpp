@@ -30,7 +30,7 @@ struct chunk {
 
 /// An operand whose type is known at run time. The functions at the end of this file make one.
 struct any_operand {
-  operand_role use = operand_role::in;
+  operand_role role = operand_role::in;
   view array;  ///< Dense, with the rows as its first dimension. Of a source or a sink, one row.
   std::function<std::size_t(std::span<std::byte>, const std::stop_token&)> source{};
   std::function<void(std::span<const std::byte>, const chunk&)> sink{};
@@ -78,13 +78,13 @@ template <class T>
 struct operand {
   using element_type = T;
 
-  operand_role use = operand_role::in;
+  operand_role role = operand_role::in;
   std::span<T> elements{};
   std::size_t row_elements = 1;
 
   /// A pipeline cuts its arrays only between rows, and all of them at the same rows.
   [[nodiscard]] operand rows_of(std::size_t count) const noexcept {
-    return {.use = use, .elements = elements, .row_elements = count};
+    return {.role = role, .elements = elements, .row_elements = count};
   }
 
   [[nodiscard]] any_operand erased() const {
@@ -94,7 +94,7 @@ struct operand {
                                               " elements are not whole rows of " +
                                               std::to_string(row_elements));
     }
-    return {.use = use, .array = {elements.data(), dtype::u8, {elements.size_bytes() / row, row}}};
+    return {.role = role, .array = {elements.data(), dtype::u8, {elements.size_bytes() / row, row}}};
   }
 };
 
@@ -117,19 +117,19 @@ struct streamed_operand {
 /// Each takes a vector, an array or a span, but no temporary container.
 template <class Range>
 operand<const detail::element_in<Range>> in(Range&& elements) noexcept {
-  return {.use = operand_role::in, .elements = elements};
+  return {.role = operand_role::in, .elements = elements};
 }
 
 template <class Range>
   requires(!std::is_const_v<detail::element_in<Range>>)
 operand<detail::element_in<Range>> out(Range&& elements) noexcept {
-  return {.use = operand_role::out, .elements = elements};
+  return {.role = operand_role::out, .elements = elements};
 }
 
 template <class Range>
   requires(!std::is_const_v<detail::element_in<Range>>)
 operand<detail::element_in<Range>> inout(Range&& elements) noexcept {
-  return {.use = operand_role::inout, .elements = elements};
+  return {.role = operand_role::inout, .elements = elements};
 }
 
 /// Input of unknown length. `read(std::span<T> slot)` fills the start of the slot, which is pinned,
@@ -146,7 +146,7 @@ streamed_operand<const T> source(Read read) {
         return count <= elements.size() ? count * sizeof(T) : SIZE_MAX;
       });
   const view row(static_cast<const T*>(nullptr), dtype::u8, {detail::row_bytes<T>(1)});
-  return {{.use = operand_role::in, .array = row, .source = read_bytes}};
+  return {{.role = operand_role::in, .array = row, .source = read_bytes}};
 }
 
 /// `write(std::span<const T> results)` gets each chunk in order, on the thread that calls `run`.
@@ -159,34 +159,34 @@ streamed_operand<T> sink(Write write) {
             std::span(reinterpret_cast<const T*>(slot.data()), slot.size() / sizeof(T)));
       });
   const view row(static_cast<T*>(nullptr), dtype::u8, {detail::row_bytes<T>(1)});
-  return {{.use = operand_role::out, .array = row, .sink = write_bytes}};
+  return {{.role = operand_role::out, .array = row, .sink = write_bytes}};
 }
 
 // The same with run-time types. A source and a sink then deal in bytes.
 
 template <std::same_as<view> View>
 any_operand in(const View& array) {
-  return {.use = operand_role::in, .array = array};
+  return {.role = operand_role::in, .array = array};
 }
 
 template <std::same_as<view> View>
 any_operand out(const View& array) {
-  return {.use = operand_role::out, .array = array};
+  return {.role = operand_role::out, .array = array};
 }
 
 template <std::same_as<view> View>
 any_operand inout(const View& array) {
-  return {.use = operand_role::inout, .array = array};
+  return {.role = operand_role::inout, .array = array};
 }
 
 inline any_operand source(dtype type, const dims& row_shape, decltype(any_operand::source) read) {
-  return {.use = operand_role::in,
+  return {.role = operand_role::in,
           .array = {static_cast<const void*>(nullptr), type, row_shape},
           .source = std::move(read)};
 }
 
 inline any_operand sink(dtype type, const dims& row_shape, decltype(any_operand::sink) write) {
-  return {.use = operand_role::out,
+  return {.role = operand_role::out,
           .array = {static_cast<void*>(nullptr), type, row_shape},
           .sink = std::move(write)};
 }

@@ -29,7 +29,7 @@ class queue_core;
 struct job_array {
   void* host = nullptr;
   std::size_t bytes = 0;
-  operand_role use = operand_role::in;
+  operand_role role = operand_role::in;
   void* on_gpu = nullptr;  ///< The queue sets it before the launch.
 };
 
@@ -49,7 +49,7 @@ class typed_job_body final : public job_body {
   explicit typed_job_body(Launch launch, const operand<T>&... operands)
       : arrays_{{{.host = const_cast<std::remove_const_t<T>*>(operands.elements.data()),
                   .bytes = operands.elements.size_bytes(),
-                  .use = operands.use}...}},
+                  .role = operands.role}...}},
         launch_(std::move(launch)) {}
 
   std::span<job_array> arrays() noexcept override { return arrays_; }

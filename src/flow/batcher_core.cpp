@@ -219,7 +219,8 @@ std::size_t batcher_core::regroup(const std::byte* items, std::span<const item_k
     return 1;
   }
   std::array<std::uint16_t, most_keys + 1> starts;
-  std::fill_n(starts.begin(), keys_ + 1, 0);
+  starts[0] = 0;
+  std::fill_n(starts.begin() + 1, keys_, 0);
   for (const item_key key : next) {
     if (key != finished) ++starts[key + 1];
   }

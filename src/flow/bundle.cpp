@@ -27,8 +27,8 @@ bundle::bundle(const gpu_access& gpu, const memory& room, const means& with, boo
 
 std::size_t bundle::pack(job_list& waiting) noexcept {
   std::array<std::size_t, 3> by_role{};
-  const auto of_role = [&](operand_role use) -> std::size_t& {
-    return by_role[static_cast<std::size_t>(use)];
+  const auto of_role = [&](operand_role role) -> std::size_t& {
+    return by_role[static_cast<std::size_t>(role)];
   };
   std::size_t used = 0;
   to_launch_.clear();
@@ -40,7 +40,7 @@ std::size_t bundle::pack(job_list& waiting) noexcept {
     if (!next.body) continue;
     to_launch_.push_back(&next);
     for (const job_array& array : next.body->arrays()) {
-      of_role(array.use) += round_up(array.bytes, array_alignment);
+      of_role(array.role) += round_up(array.bytes, array_alignment);
     }
   }
   uploaded_ = {.offset = 0, .size = of_role(operand_role::in) + of_role(operand_role::inout)};
@@ -62,9 +62,9 @@ std::size_t bundle::pack(job_list& waiting) noexcept {
       continue;
     }
     for (job_array& array : work->body->arrays()) {
-      std::size_t& offset = of_role(array.use);
+      std::size_t& offset = of_role(array.role);
       array.on_gpu = room_.on_gpu + offset;
-      if (array.use != operand_role::out) {
+      if (array.role != operand_role::out) {
         add_host_copy(room_.on_host + offset, array.host, array.bytes);
       }
       offset += round_up(array.bytes, array_alignment);
@@ -147,7 +147,7 @@ std::size_t bundle::unpack() noexcept {
     if (!work->body) continue;
     for (const job_array& array : work->body->arrays()) {
       const auto offset = static_cast<std::byte*>(array.on_gpu) - room_.on_gpu;
-      if (array.use != operand_role::in) {
+      if (array.role != operand_role::in) {
         add_host_copy(array.host, room_.on_host + offset, array.bytes);
       }
     }

@@ -87,7 +87,7 @@ void large_jobs::allocate(runner& on) {
   auto* next = static_cast<std::byte*>(on.memory);
   for (job_array& array : on.work->body->arrays()) {
     array.on_gpu = std::exchange(next, next + round_up(array.bytes, array_alignment));
-    if (array.use != operand_role::out && array.bytes != 0) {
+    if (array.role != operand_role::out && array.bytes != 0) {
       on.to_copy.push_back({.dst = array.on_gpu, .src = array.host, .bytes = array.bytes});
     }
   }
@@ -106,7 +106,7 @@ bool large_jobs::step(runner& on) {
     if (!on.line.ended()) return false;
     on.line.blame(work.failure);
     for (const job_array& array : work.body->arrays()) {
-      if (!work.failure && array.use != operand_role::in && array.bytes != 0) {
+      if (!work.failure && array.role != operand_role::in && array.bytes != 0) {
         on.to_copy.push_back({.dst = array.host, .src = array.on_gpu, .bytes = array.bytes});
       }
     }

@@ -21,7 +21,7 @@ std::size_t bytes_of_row(const std::string& name, dtype type, const dims& shape)
 }
 
 column check_streamed(const std::string& name, const any_operand& given) {
-  if (given.use != (given.source ? operand_role::in : operand_role::out) ||
+  if (given.role != (given.source ? operand_role::in : operand_role::out) ||
       (given.source && given.sink)) {
     fail(errc::invalid_argument, name,
          " must be either a source that is read or a sink that is written");
@@ -40,7 +40,7 @@ column check_array(const std::string& name, const any_operand& given) {
   const dims& shape = array.shape();
   if (shape.size() == 0) fail(errc::invalid_argument, name, " has no dimensions, and so no rows");
   const checked_view checked = check_view(name.c_str(), array);
-  if (given.use != operand_role::in) check_writable(array, checked);
+  if (given.role != operand_role::in) check_writable(array, checked);
   const auto dense = check_view(name.c_str(), {array.data(), array.type(), shape}).side.strides;
   if (checked.side.strides != dense || checked.swapped) {
     fail(errc::invalid_argument, name, ", of shape ", to_text(shape), " and byte strides ",

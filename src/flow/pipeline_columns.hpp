@@ -18,8 +18,8 @@ struct column {
   std::size_t row_bytes = 0;
   dims row_shape{};
 
-  [[nodiscard]] bool uploaded() const noexcept { return operand->use != operand_role::out; }
-  [[nodiscard]] bool downloaded() const noexcept { return operand->use != operand_role::in; }
+  [[nodiscard]] bool uploaded() const noexcept { return operand->role != operand_role::out; }
+  [[nodiscard]] bool downloaded() const noexcept { return operand->role != operand_role::in; }
   /// Some of its rows, wherever they are now.
   [[nodiscard]] view rows_at(std::byte* address, std::size_t rows) const;
 };

@@ -1,5 +1,5 @@
 # Shortcuts over the CMake presets. Each installs what it needs first.
-.PHONY: all bench python test sanitize lint clean
+.PHONY: all bench python test soak sanitize lint clean
 .NOTPARALLEL:
 
 all:
@@ -20,6 +20,10 @@ python:
 test: python
 	cmake --build --preset release
 	ctest --preset release -j 3
+
+soak: all
+	@cmake --build --preset release --target soak_tests
+	python3 tests/soak/run.py build/bin/soak_tests $(ARGS)
 
 sanitize:
 	@scripts/setup

@@ -26,6 +26,7 @@ add_executable(contract_tests
   contract/cuda_test.cpp
   contract/deadlock_test.cpp
   contract/engine_test.cpp
+  contract/every_call_test.cpp
   contract/fault_test.cpp
   contract/flow_fault_test.cpp
   contract/per_thread_test.cpp
@@ -40,13 +41,16 @@ if(NOT HEADRACE_SANITIZE)
 endif()
 # This one must be alone in asking for per-thread default streams.
 set_source_files_properties(contract/per_thread_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-get_target_property(_whole_program headrace_objects INTERPROCEDURAL_OPTIMIZATION_RELEASE)
-foreach(target unit_tests contract_tests)
-  if(_whole_program)
+
+function(link_test_support target)
+  get_target_property(whole_program headrace_objects INTERPROCEDURAL_OPTIMIZATION_RELEASE)
+  if(whole_program)
     target_link_options(${target} PRIVATE $<$<CONFIG:Release>:-flto=auto>)
   endif()
   target_link_libraries(${target} PRIVATE test_support headrace_objects)
-endforeach()
+endfunction()
+link_test_support(unit_tests)
+link_test_support(contract_tests)
 
 # A test that needs a GPU exits with this, and says why, where there is none.
 function(headrace_test name)
@@ -114,6 +118,7 @@ if(cuda IN_LIST devices)
   headrace_test(examples.cuda COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples_test.py
     ENVIRONMENT HEADRACE_DEVICE=cuda HEADRACE_EXAMPLES=$<TARGET_FILE_DIR:03_pipeline>)
 endif()
+add_subdirectory(soak)
 if(HEADRACE_BUILD_TOOLS)
   add_subdirectory(tools)
 endif()

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "support/gpu.hpp"
+#include "support/process.hpp"
 
 namespace {
 
@@ -101,15 +102,6 @@ TEST(Engine, UsesNoCpuWhenIdle) {
   std::this_thread::sleep_for(300ms);
   // One spinning thread would use ten times this. The driver's own threads use a little.
   EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC * 3 / 100);
-}
-
-std::size_t status_bytes(const std::string& field) {
-  std::ifstream status("/proc/self/status");
-  std::size_t kilobytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == field) status >> kilobytes;
-  }
-  return kilobytes * KiB;
 }
 
 /// A long range that repeats a block of random bytes, and so takes no memory. The block's odd size

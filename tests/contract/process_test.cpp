@@ -4,13 +4,13 @@
 
 #include <csignal>
 #include <cstdlib>
-#include <filesystem>
 #include <fstream>
 #include <string>
 #include <thread>
 #include <tuple>
 
 #include "support/flow.hpp"
+#include "support/process.hpp"
 #include "support/shapes.hpp"
 
 // NOLINTBEGIN(concurrency-mt-unsafe): exiting beside other threads is what is tested
@@ -31,16 +31,6 @@ void expect_child_to_pass(pid_t child) {
   int status = 0;
   ASSERT_EQ(waitpid(child, &status, 0), child);
   EXPECT_TRUE(testing::ExitedWithCode(passed)(status)) << status;
-}
-
-std::vector<std::filesystem::path> workers() {
-  std::vector<std::filesystem::path> found;
-  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
-    std::string name;
-    std::ifstream(task.path() / "comm") >> name;
-    if (name == "headrace") found.push_back(task.path());
-  }
-  return found;
 }
 
 TEST(Process, FreeFunctionsStartNothingUntilItPays) {

@@ -2,6 +2,7 @@
 
 #include <cuda/stream_ref>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <type_traits>
@@ -42,6 +43,21 @@ __global__ void mix(unsigned char* dst, const unsigned char* a, const unsigned c
   }
 }
 
+__global__ void rows(row_task task) {
+  const std::size_t threads = std::size_t{gridDim.x} * blockDim.x;
+  for (std::size_t at = (blockIdx.x * blockDim.x) + threadIdx.x; at < task.bytes; at += threads) {
+    auto value = static_cast<unsigned char>(task.src != nullptr ? task.src[at] : task.filler);
+    const std::size_t within = (at - task.first) % task.row_stride;
+    if (at < task.first || (at - task.first) / task.row_stride >= task.rows ||
+        within >= task.row_bytes) {
+      if (value != static_cast<unsigned char>(task.filler)) *task.stray = 1;
+    } else if (task.src != nullptr && (within & (task.element - 1)) == 0) {
+      value = ~value;
+    }
+    task.dst[at] = static_cast<std::byte>(value);
+  }
+}
+
 template <std::size_t Index>
 __global__ void unused() {}
 
@@ -54,6 +70,15 @@ auto unused_kernels(std::index_sequence<Index...> /*indices*/) {
 
 void launch_spin(std::chrono::microseconds time, cudaStream_t stream) {
   spin<<<1, 1, 0, stream>>>(std::chrono::nanoseconds(time).count());
+}
+
+void launch_wide_spin(std::chrono::microseconds time, cudaStream_t stream) {
+  spin<<<512, 1024, 0, stream>>>(std::chrono::nanoseconds(time).count());
+}
+
+void launch_rows(const row_task& task, cudaStream_t stream) {
+  const auto blocks = static_cast<unsigned>(std::min<std::size_t>(1024, (task.bytes / 1024) + 1));
+  rows<<<blocks, 256, 0, stream>>>(task);
 }
 
 void launch_invert(void* data, std::size_t bytes, cudaStream_t stream) {

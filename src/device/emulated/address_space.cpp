@@ -79,6 +79,11 @@ memory_facts address_space::describe(const void* address) {
   return {.host_only = {.offset = begin, .size = end - begin}};
 }
 
+std::size_t address_space::ranges() {
+  const std::scoped_lock lock(mutex_);
+  return ranges_.size();
+}
+
 std::size_t address_space::pinned_bytes() {
   const std::scoped_lock lock(mutex_);
   return pinned_bytes_;

@@ -19,6 +19,7 @@ class address_space {
 
   memory_facts describe(const void* address);
   std::size_t pinned_bytes();
+  std::size_t ranges();
 
  private:
   using range_map = std::map<std::size_t, memory_facts>;  // By the address of the range's end.

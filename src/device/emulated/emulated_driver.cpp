@@ -44,20 +44,28 @@ class emulation final : public emulated_driver {
   [[nodiscard]] int gpu_count() const override { return gpus; }
 
   gpu_facts describe_gpu(int /*gpu*/) override {
+    count_call("finding the GPU");
     return {.pci_address = "emulated",
             .stream_flags = stream_flags,
             .coherent_host = coherent_host,
             .serves_in_issue_order = serves_in_issue_order};
   }
 
-  memory_facts describe(const void* address) override { return memory_.describe(address); }
-  extent widest_host_only(const void* address) override { return describe(address).host_only; }
+  memory_facts describe(const void* address) override {
+    count_call("looking up an address");
+    return memory_.describe(address);
+  }
+
+  extent widest_host_only(const void* address) override {
+    return memory_.describe(address).host_only;
+  }
 
   std::optional<int> current_gpu() override {
     return entered_gpu < 0 ? std::nullopt : std::optional(entered_gpu);
   }
 
   context context_for(stream_handle stream, int gpu) override {
+    count_call("looking up a stream");
     return primary_context(is_default_stream(stream) ? gpu : state_of(stream).gpu);
   }
 
@@ -102,6 +110,7 @@ class emulation final : public emulated_driver {
 
   void unpin(void* data) noexcept override { free(data); }
   std::size_t pinned_bytes() override { return memory_.pinned_bytes(); }
+  std::size_t live_objects() override { return memory_.ranges() + streams_.live_objects(); }
 
   void* create_stream() override {
     begin_call("creating a stream");
@@ -112,13 +121,20 @@ class emulation final : public emulated_driver {
 
   void* create_event(event_kind kind) override {
     begin_call("creating an event");
-    return streams_.add_event(kind);
+    return streams_.add_event(kind, entered_gpu);
   }
 
   void destroy_event(void* event) noexcept override { streams_.destroy_event(event); }
 
-  std::uint64_t stream_id(stream_handle stream) override { return state_of(stream).id; }
-  bool capturing(stream_handle stream) override { return state_of(stream).capturing; }
+  std::uint64_t stream_id(stream_handle stream) override {
+    count_call("looking up a stream");
+    return state_of(stream).id;
+  }
+
+  bool capturing(stream_handle stream) override {
+    count_call("looking up a stream");
+    return state_of(stream).capturing;
+  }
 
   void set_capturing(stream_handle stream, bool capturing) override {
     streams_.set_capturing(stream, entered_gpu, capturing);
@@ -170,7 +186,7 @@ class emulation final : public emulated_driver {
   }
 
   bool kernels_reach(const void* address) override {
-    const memory_facts facts = describe(address);
+    const memory_facts facts = memory_.describe(address);
     if (facts.kind == memory_kind::device) return facts.gpu == entered_gpu;
     return facts.kind != memory_kind::pageable;
   }
@@ -301,6 +317,10 @@ class emulation final : public emulated_driver {
       const std::scoped_lock wait_for_frees(freeing_);
     }
     check_context();
+    count_call(action);
+  }
+
+  void count_call(const char* action) {
     if (--calls_until_fault == 0) fail(errc::device_failure, action, " failed: injected fault");
   }
 
@@ -323,7 +343,7 @@ class emulation final : public emulated_driver {
   }
 
   bool pageable(const void* data, std::size_t bytes) {
-    const memory_facts facts = describe(data);
+    const memory_facts facts = memory_.describe(data);
     if (facts.kind == memory_kind::pageable) return true;
     if (addresses(data, bytes).end() <= facts.allocation.end()) return false;
     fail(errc::device_failure, "copying ", bytes, " bytes at ", data, " failed: invalid argument");
@@ -334,7 +354,7 @@ class emulation final : public emulated_driver {
 
   position push(stream_handle stream, std::function<void()> command,
                 turnstile::passes when = turnstile::passes::at_start) {
-    if (captured != nullptr && capturing(stream)) {
+    if (captured != nullptr && state_of(stream).capturing) {
       captured->push_back(std::move(command));
       return {};
     }

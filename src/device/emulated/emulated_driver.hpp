@@ -34,6 +34,8 @@ class emulated_driver : public driver {
   virtual void reset(int gpu) = 0;
   /// Bytes pinned now.
   virtual std::size_t pinned_bytes() = 0;
+  /// The allocations, pins, streams and events that exist now.
+  virtual std::size_t live_objects() = 0;
 };
 
 driver* make_emulated_driver();

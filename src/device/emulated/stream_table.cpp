@@ -41,9 +41,10 @@ void stream_table::extend(stream_handle stream, int gpu, std::uint64_t ticket) {
   last = std::max(last, ticket);
 }
 
-void* stream_table::add_event(event_kind kind) {
+void* stream_table::add_event(event_kind kind, int gpu) {
   const std::scoped_lock lock(mutex_);
   event_state& made = events_[++last_id_];
+  made.gpu = gpu;
   if (kind == event_kind::timed) made.time = std::make_shared<event_state::timestamp>();
   return reinterpret_cast<void*>(last_id_);
 }
@@ -77,6 +78,15 @@ void stream_table::drain(int gpu) {
 void stream_table::forget(int gpu) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(streams_, [gpu](const auto& s) { return s.second.gpu == gpu; });
+  std::erase_if(events_, [gpu](const auto& e) { return e.second.gpu == gpu; });
+}
+
+std::size_t stream_table::live_objects() {
+  const std::scoped_lock lock(mutex_);
+  const auto streams = std::ranges::count_if(streams_, [](const auto& s) {
+    return std::get<0>(s.first) > per_thread_stream && !s.second.destroyed;
+  });
+  return events_.size() + static_cast<std::size_t>(streams);
 }
 
 stream_state stream_table::new_stream(int gpu) {

@@ -38,6 +38,7 @@ struct stream_state {
 struct event_state {
   using timestamp = std::atomic<std::chrono::steady_clock::time_point>;
 
+  int gpu = 0;
   position point{};
   std::shared_ptr<timestamp> time{};  ///< If it is timed.
 };
@@ -54,7 +55,7 @@ class stream_table {
   void set_capturing(stream_handle stream, int gpu, bool capturing);
   void extend(stream_handle stream, int gpu, std::uint64_t ticket);
 
-  void* add_event(event_kind kind);
+  void* add_event(event_kind kind, int gpu);
   void destroy_event(void* event) noexcept;
   event_state state_of(void* event);
   void record(void* event, stream_handle stream, int gpu);
@@ -62,6 +63,8 @@ class stream_table {
   /// Waits for all the streams of a GPU.
   void drain(int gpu);
   void forget(int gpu);
+  /// The events, and the streams other than default ones.
+  std::size_t live_objects();
 
  private:
   // These need the lock.

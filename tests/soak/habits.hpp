@@ -1,0 +1,15 @@
+/// What a host program does beside Headrace. Each function does it once, and then pauses.
+#pragma once
+
+#include "soak/world.hpp"
+
+/// These wait for every stream, and hold up every thread meanwhile.
+void free_unpin_and_load(world& all, dice& choose);
+void fork_a_child(world& all, dice& choose);
+
+// These need a real GPU.
+void capture_globally(world& all, dice& choose);
+void fill_the_gpu(world& all, dice& choose);
+
+/// Makes one call of the emulated device fail, or changes its limit on pins.
+void inject_fault(world& all, dice& choose);

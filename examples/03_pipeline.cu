@@ -3,6 +3,7 @@
 
 #include <iostream>
 #include <numeric>
+#include <stdexcept>
 #include <vector>
 
 namespace hr = headrace;
@@ -15,6 +16,7 @@ __global__ void add(int* c, const int* a, const int* b, std::size_t count) {
 }  // namespace
 
 int main() try {
+  if (hr::is_emulated()) throw std::runtime_error("this example has kernels, and needs a real GPU");
   std::vector<int> a(50'000'001);
   std::iota(a.begin(), a.end(), 0);
   const std::vector<int> b(a.rbegin(), a.rend());

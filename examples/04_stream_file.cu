@@ -29,6 +29,7 @@ File open_file(const std::string& path) {
 }  // namespace
 
 int main(int argc, char** argv) try {
+  if (hr::is_emulated()) throw std::runtime_error("this example has kernels, and needs a real GPU");
   if (argc < 3) throw std::runtime_error("usage: 04_stream_file INPUT OUTPUT [TRACE.json]");
   auto input = open_file<std::ifstream>(argv[1]);
   if (std::error_code missing; std::filesystem::equivalent(argv[1], argv[2], missing)) {

@@ -7,6 +7,7 @@
 #include <iostream>
 #include <memory>
 #include <numeric>
+#include <stdexcept>
 #include <vector>
 
 namespace hr = headrace;
@@ -44,6 +45,7 @@ struct request {
 }  // namespace
 
 int main() try {
+  if (hr::is_emulated()) throw std::runtime_error("this example has kernels, and needs a real GPU");
   constexpr int threads = 16;
   constexpr int requests_each = 500;
   std::atomic<int> right{0};

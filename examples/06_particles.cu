@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <iostream>
+#include <stdexcept>
 #include <vector>
 
 namespace hr = headrace;
@@ -78,6 +79,7 @@ std::vector<particle> regroup_on_gpu(std::vector<particle> all) {
 }  // namespace
 
 int main() try {
+  if (hr::is_emulated()) throw std::runtime_error("this example has kernels, and needs a real GPU");
   std::vector<particle> born(1'000'000);
   for (std::uint32_t nth = 0; nth < born.size(); ++nth) born[nth] = {.number = nth, .random = nth};
 

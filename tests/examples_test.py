@@ -43,6 +43,11 @@ class Examples(unittest.TestCase):
             self.assertEqual(result.read_bytes(), text[:9_000_001].upper())
             self.assertIn(b"the sink", run("04_stream_file", source, "/dev/full").stderr)
 
+    def test_they_refuse_the_emulated_device_which_would_not_run_their_kernels(self):
+        for name in ("03_pipeline", "04_stream_file", "05_server", "06_particles"):
+            done = run(name, env={**os.environ, "HEADRACE_DEVICE": "emulated"})
+            self.assertIn(b"needs a real GPU", done.stderr, name)
+
     def test_server(self):
         self.assertIn("8000 small requests", self.output_of("05_server"))
 

@@ -94,7 +94,8 @@ struct operand {
                                               " elements are not whole rows of " +
                                               std::to_string(row_elements));
     }
-    return {.role = role, .array = {elements.data(), dtype::u8, {elements.size_bytes() / row, row}}};
+    return {.role = role,
+            .array = {elements.data(), dtype::u8, {elements.size_bytes() / row, row}}};
   }
 };
 

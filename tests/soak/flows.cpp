@@ -123,10 +123,10 @@ void flows::submit_copies() {
   const auto copy_in_parts = [&](void* dst, const void* src) {
     std::vector<hr::future> futures;
     for (const auto [offset, size] : any_parts(source.size(), choose_)) {
-      futures.push_back(shared_.any_queue(choose_).submit(
-          {.dst = static_cast<std::byte*>(dst) + offset,
-           .src = static_cast<const std::byte*>(src) + offset,
-           .bytes = size}));
+      futures.push_back(
+          shared_.any_queue(choose_).submit({.dst = static_cast<std::byte*>(dst) + offset,
+                                             .src = static_cast<const std::byte*>(src) + offset,
+                                             .bytes = size}));
     }
     await_all(futures);
   };

@@ -37,7 +37,8 @@ struct host_rows {
   }
 };
 
-/// Whether the array at `found` has the values of that at `expected`. It is overwritten by `filler`.
+/// Whether the array at `found` has the values of that at `expected`. It is overwritten by
+/// `filler`.
 testing::AssertionResult take_values(std::byte* found, const host_rows& found_as,
                                      const std::byte* expected, const host_rows& expected_as,
                                      std::byte filler);

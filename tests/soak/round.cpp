@@ -76,11 +76,6 @@ class actor {
     const bool quiet = (stalls_++ % 2) == 0;
     all_.may_free = !quiet;
     std::this_thread::sleep_for(time / 8);
-    const std::uint64_t before = all_.counts.actions;
-    std::jthread counter([&] {
-      std::this_thread::sleep_for(time * 7 / 8);
-      all_.counts.beside_stalls += all_.counts.actions - before;
-    });
     restart(nullptr, time);
     finish();
     all_.may_free = true;

@@ -81,6 +81,7 @@ def exits(options):
 
 SCENARIOS = {
     "mixed": mixed,
+    "stalled": lambda options: run(options, "Soak.BesideAStalledStream", options.seconds / 20),
     "one-connection": lambda options: run_briefly(options, CUDA_DEVICE_MAX_CONNECTIONS=1),
     "launch-blocking": lambda options: run_briefly(options, CUDA_LAUNCH_BLOCKING=1),
     "one-core": lambda options: run_briefly(

@@ -2,12 +2,14 @@
 #include <malloc.h>
 
 #include <cstdio>
+#include <deque>
 #include <filesystem>
 #include <thread>
 
 #include "base/environment.hpp"
 #include "soak/habits.hpp"
 #include "soak/round.hpp"
+#include "soak/trip.hpp"
 #include "support/process.hpp"
 
 namespace {
@@ -103,11 +105,10 @@ TEST_F(Soak, BesideAHostileProgram) {
   if (!HasFailure()) run_for(time, environment_bytes("SOAK_BYTES").value_or(16 * all.largest));
 
   const hr::engine_stats stats = hr::stats();
-  std::printf("checked %.1f GB in %.0f s; %lu actions, %lu beside stalls; %d trips at once\n",
+  std::printf("checked %.1f GB in %.0f s; %lu actions; %d trips at once\n",
               static_cast<double>(all.counts.bytes - bytes_before) / 1e9,
               std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
-              all.counts.actions.load(), all.counts.beside_stalls.load(),
-              all.counts.most_pending.load());
+              all.counts.actions.load(), all.counts.most_pending.load());
   std::printf("GB by route: %.1f staged, %.1f direct, %.1f fallback; %.1f by kernel\n",
               static_cast<double>(stats.staged_bytes) / 1e9,
               static_cast<double>(stats.direct_bytes) / 1e9,
@@ -117,6 +118,46 @@ TEST_F(Soak, BesideAHostileProgram) {
   EXPECT_GT(stats.staged_bytes, 0);
   EXPECT_LE(stats.pinned_bytes, 128 * MiB);
   expect_no_leak(before);
+}
+
+/// The threads share three streams here. A GPU has eight hardware queues, and among more streams
+/// some would wait behind the stalled one whatever Headrace does.
+TEST_F(Soak, BesideAStalledStream) {
+  const std::array<hr::stream, 4> streams;
+  std::deque<dice> choices;
+  std::deque<trip> trips;
+  for (std::size_t n = 0; n < 16; ++n) {
+    trips.emplace_back(all, choices.emplace_back(make_random()), byte_view(), streams[1 + (n % 3)]);
+  }
+  const auto travel_for = [&](milliseconds least_time) {
+    const auto end = std::chrono::steady_clock::now() + least_time;
+    const auto travel = [&](trip* mine) {
+      do {
+        all.attempt([&] {
+          mine->start(nullptr, 100us);
+          mine->finish();
+        });
+      } while (!all.stopping && std::chrono::steady_clock::now() < end);
+    };
+    std::deque<std::jthread> threads;
+    for (trip& each : trips) threads.emplace_back(travel, &each);
+  };
+  travel_for(0ms);  // The first launch of a kernel would wait for the stall.
+
+  const byte_view sent = byte_view(all.pool(1).plain).first(all.largest);
+  guarded_device device(sent.size());
+  guarded_host received(sent.size());
+  const std::uint64_t before = all.counts.bytes;
+  stall held(streams[0]);
+  const hr::transfer up = hr::copy_async(device.data(), sent.data(), sent.size(), streams[0]);
+  const hr::transfer down = hr::copy_async(received.data(), device.data(), sent.size(), streams[0]);
+  travel_for(std::min<milliseconds>(time, 5s));
+  EXPECT_FALSE(up.ready());
+  held.release();
+  down.wait();
+  EXPECT_TRUE(received.holds(sent));
+  std::printf("checked %.1f GB during the stall\n",
+              static_cast<double>(all.counts.bytes - before) / 1e9);
 }
 
 TEST_F(Soak, ThroughFaultsALostContextAndAReset) {

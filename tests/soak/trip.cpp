@@ -20,10 +20,11 @@ std::size_t room_for(std::size_t size) {
 
 }  // namespace
 
-trip::trip(world& all, dice& choose, byte_view pinned_source)
+trip::trip(world& all, dice& choose, byte_view pinned_source, std::optional<hr::stream_ref> only)
     : all_(all),
       choose_(choose),
       pinned_source_(pinned_source),
+      stream_(only ? *only : hr::stream_ref(own_stream_.emplace())),
       gpu_(room_for(all.largest)),
       pinned_(room_for(all.largest / 16)),
       pageable_(poisoned(room_for(all.largest))),
@@ -166,7 +167,7 @@ void trip::start(hr::engine* engine, std::chrono::microseconds delay) {
   task.src = task.dst;
   queue_rows(all_, task, stream_);
 
-  if (choose_.one_in(8)) {
+  if (own_stream_ && choose_.one_in(8)) {
     last_stream_ = choose_.one_in(2) ? cudaStreamLegacy : cudaStreamPerThread;
     hr::event(stream_).precede(last_stream_);
   }

@@ -10,8 +10,9 @@
 /// another. A kernel checks the gaps and guards on the GPU, and `finish` checks all on the host.
 class trip {
  public:
-  /// `pinned_source` holds the start of the pool of whole bytes.
-  trip(world& all, dice& choose, byte_view pinned_source);
+  /// `pinned_source` holds the start of the pool of whole bytes. Given `only`, it uses no other
+  /// stream.
+  trip(world& all, dice& choose, byte_view pinned_source, std::optional<hr::stream_ref> only = {});
   trip(const trip&) = delete;
   trip& operator=(const trip&) = delete;
   ~trip() { abandon(); }
@@ -47,7 +48,8 @@ class trip {
   world& all_;
   dice& choose_;
   byte_view pinned_source_;
-  hr::stream stream_;
+  std::optional<hr::stream> own_stream_;
+  hr::stream_ref stream_;
   hr::device_buffer gpu_;
   hr::pinned_buffer pinned_;
   bytes pageable_;

@@ -30,8 +30,8 @@ bool world::attempt(const std::function<void()>& action) {
       _exit(1);
     }
     ++counts.errors;
-    const bool devices = problem.code() == hr::errc::device_failure ||
-                         problem.code() == hr::errc::out_of_memory;
+    const bool devices =
+        problem.code() == hr::errc::device_failure || problem.code() == hr::errc::out_of_memory;
     expect(testing::AssertionResult(errors_allowed && devices) << problem.what(), "an error");
     return false;
   }

@@ -42,7 +42,6 @@ struct tally {
   std::atomic<std::uint64_t> errors{0};
   std::atomic<int> pending{0};
   std::atomic<int> most_pending{0};
-  std::atomic<std::uint64_t> beside_stalls{0};  ///< Actions that ended while a stream was stalled.
 };
 
 class world {

@@ -158,7 +158,7 @@ void converter::operator()(std::byte* dst, const std::byte* src,
 
 std::size_t converter::stream(std::byte* dst, const std::byte* src, std::size_t bytes,
                               store_to target) const noexcept {
-  const loop chosen = target == store_to::shared_cache ? stream_to_cache_ : stream_to_memory_;
+  const loop chosen = target == store_to::memory ? stream_to_memory_ : stream_to_cache_;
   if (chosen == nullptr) return 0;
   chosen(dst, src, bytes / line_bytes);
   return bytes / line_bytes * line_bytes;

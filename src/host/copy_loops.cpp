@@ -43,17 +43,28 @@ template <class Line>
   copy_lines<avx512_line>(dst, src, bytes);
 }
 
-[[gnu::target("avx512f,cldemote")]] void copy_demoting(std::byte* dst, const std::byte* src,
-                                                       std::size_t bytes) noexcept {
+template <class Line>
+[[gnu::always_inline]] inline void copy_through_cache(std::byte* dst, const std::byte* src,
+                                                      std::size_t bytes) noexcept {
   std::size_t at = 0;
   for (; at + line_bytes <= bytes; at += line_bytes) {
     if (at + prefetch_bytes < bytes) {
       __builtin_prefetch(src + at + prefetch_bytes, 0, 2);
       __builtin_prefetch(dst + at + prefetch_bytes, 0, 2);
     }
-    demoted_line::copy(dst + at, src + at);
+    Line::copy(dst + at, src + at);
   }
   if (at != bytes) std::memcpy(dst + at, src + at, bytes - at);
+}
+
+[[gnu::target("avx512f")]] void copy_cached(std::byte* dst, const std::byte* src,
+                                            std::size_t bytes) noexcept {
+  copy_through_cache<cached_line>(dst, src, bytes);
+}
+
+[[gnu::target("avx512f,cldemote")]] void copy_demoting(std::byte* dst, const std::byte* src,
+                                                       std::size_t bytes) noexcept {
+  copy_through_cache<demoted_line>(dst, src, bytes);
 }
 
 bool has_cldemote() noexcept {
@@ -78,6 +89,7 @@ std::vector<named_copy_loop> supported_loops() {
   if (__builtin_cpu_supports("avx2")) add("avx2", store_to::memory, copy_avx2);
   if (__builtin_cpu_supports("avx512f")) {
     add("avx512", store_to::memory, copy_avx512);
+    add("avx512 cached", store_to::shared_cache_later, copy_cached);
     if (has_cldemote()) add("avx512 demoting", store_to::shared_cache, copy_demoting);
   }
 #endif

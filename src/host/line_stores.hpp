@@ -41,8 +41,7 @@ struct avx512_line {
   }
 };
 
-/// For a loop that reads far more than it writes, and so pushes its own stores out to the shared
-/// cache.
+/// For a thread whose later loads and stores push these out to the shared cache in time.
 struct cached_line {
   static constexpr std::size_t register_bytes = 64;
   static constexpr bool reads_first = true;

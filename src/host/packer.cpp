@@ -145,6 +145,9 @@ pack_loop pack_loop_for(dtype integer, [[maybe_unused]] store_to target, [[maybe
       if (set == isa::avx512 && target == store_to::shared_cache) {
         return compiled<pack_blocks<stored<Type>, demoted_line>>::for_avx512;
       }
+      if (set == isa::avx512 && target == store_to::shared_cache_later) {
+        return compiled<pack_blocks<stored<Type>, cached_line>>::for_avx512;
+      }
       if (set != isa::baseline && streams_to(target)) {
         return set == isa::avx512 ? compiled<pack_blocks<stored<Type>, avx512_line>>::for_avx512
                                   : compiled<pack_blocks<stored<Type>, avx2_line>>::for_avx2;

@@ -60,6 +60,14 @@ std::optional<double> link_gigabytes_per_second(const system_files& files,
   return static_cast<double>(*gigatransfers * *lanes) / 8;
 }
 
+std::size_t own_cache_bytes() noexcept {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  return static_cast<std::size_t>(std::max(0L, sysconf(_SC_LEVEL2_CACHE_SIZE)));
+#else
+  return 0;
+#endif
+}
+
 bool numa_node_exists(const system_files& files, int node) {
   return node == 0 || files.read(node_cpu_list(node)).has_value();
 }

@@ -1,6 +1,7 @@
 /// Where a GPU sits in the machine, and where the threads and memory that serve it belong.
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,6 +21,9 @@ struct placement {
 std::optional<int> numa_node_of(const system_files& files, const std::string& pci_address);
 std::optional<double> link_gigabytes_per_second(const system_files& files,
                                                 const std::string& pci_address);
+
+/// The largest cache that a core has to itself, or 0 if the system does not say.
+std::size_t own_cache_bytes() noexcept;
 
 bool numa_node_exists(const system_files& files, int node);
 

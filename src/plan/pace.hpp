@@ -13,8 +13,11 @@ class pace {
  public:
   /// What is assumed before any measurement. Too low costs CPU time for one copy; too high, speed.
   static constexpr double cautious = 4;
-  /// Anything faster came from the cache, and says nothing about the next copy.
-  static constexpr double fastest = 10;
+  /// A short copy that is faster came from the cache, and says nothing about the next one.
+  static constexpr double fastest_if_short = 10;
+  static constexpr double fastest_if_long = 16;
+
+  constexpr explicit pace(double fastest = fastest_if_short) noexcept : fastest_(fastest) {}
 
   [[nodiscard]] double gigabytes_per_second() const noexcept {
     return average_.load(std::memory_order_relaxed);
@@ -24,11 +27,13 @@ class pace {
   void note(std::size_t bytes, std::chrono::nanoseconds taken) noexcept {
     const double sample = static_cast<double>(bytes) / static_cast<double>(taken.count() + 1);
     const double before = gigabytes_per_second();
-    average_.store(before + ((std::min(sample, fastest) - before) / 16), std::memory_order_relaxed);
+    average_.store(before + ((std::min(sample, fastest_) - before) / 16),
+                   std::memory_order_relaxed);
   }
 
  private:
   alignas(64) std::atomic<double> average_{cautious};
+  double fastest_;
 };
 
 }  // namespace headrace::detail

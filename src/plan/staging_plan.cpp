@@ -24,9 +24,19 @@ chunk_ramp choose_ramp(const staging_facts& copy) {
   return ramp;
 }
 
-pace& meter_for(direction way, store_to target, machine_model& machine) {
-  if (way == direction::download) return machine.download;
+bool is_long_plain_download(const staging_facts& copy) {
+  return copy.way == direction::download && copy.bytes > ramp_bytes && copy.host_work == copy.bytes;
+}
+
+pace& meter_for(const staging_facts& copy, store_to target, machine_model& machine) {
+  if (is_long_plain_download(copy)) return machine.long_download;
+  if (copy.way == direction::download) return machine.download;
   return target == store_to::memory ? machine.upload_by_memory : machine.upload_by_cache;
+}
+
+/// Whether the threads, at a cautious pace, match that share of the link.
+bool has_threads_for(double share, const machine_model& machine) {
+  return machine.threads * pace::cautious >= share * machine.link_gigabytes_per_second;
 }
 
 int choose_threads(const staging_facts& copy, const machine_model& machine, const pace& meter) {
@@ -43,20 +53,32 @@ int choose_threads(const staging_facts& copy, const machine_model& machine, cons
   return static_cast<int>(std::min<double>(useful, machine.threads));
 }
 
+/// A store leaves a core's cache once that core has moved about as much again as the cache holds.
+/// So plain stores will do where the ring lets the threads get that far ahead of the DMA, and where
+/// that much of the copy is still to come.
+std::size_t spilled_bytes(const staging_facts& copy, const machine_model& machine) {
+  if (copy.way != direction::upload || copy.bytes <= ramp_bytes / 2 ||
+      !machine.stores_to_shared_cache || !has_threads_for(0.5, machine)) {
+    return 0;
+  }
+  const auto threads = static_cast<std::size_t>(choose_threads(copy, machine, machine.long_upload));
+  const std::size_t lead = threads * machine.own_cache_bytes;
+  return lead != 0 && lead <= copy.lane_bytes ? copy.bytes - lead : 0;
+}
+
 /// Small pieces let all the threads work on the first chunk; large ones cost fewer claims.
 std::size_t choose_piece(const staging_facts& copy) {
   if (copy.way == direction::upload && copy.bytes <= 4 * MiB) return 16 * KiB;
   if (copy.bytes <= ramp_bytes) return 32 * KiB;
-  return copy.host_work < 2 * copy.bytes ? 64 * KiB : 128 * KiB;
+  return is_long_plain_download(copy) ? slot_bytes : 128 * KiB;
 }
 
 }  // namespace
 
 /// A short upload is over before the memory channels matter, and a few threads cannot load them.
 store_to choose_target(const staging_facts& copy, const machine_model& machine) {
-  const bool enough_threads =
-      machine.threads * pace::cautious >= 0.75 * machine.link_gigabytes_per_second;
-  const bool pays = copy.way == direction::upload && copy.bytes >= 4 * MiB && enough_threads;
+  const bool pays =
+      copy.way == direction::upload && copy.bytes >= 4 * MiB && has_threads_for(0.75, machine);
   return pays && machine.stores_to_shared_cache ? store_to::shared_cache : store_to::memory;
 }
 
@@ -65,13 +87,15 @@ staging_plan plan_staging(const staging_facts& copy, machine_model& machine) {
   if (copy.alone) return {.way = copy.way, .ramp = ramp};
 
   const store_to target = choose_target(copy, machine);
-  pace& meter = meter_for(copy.way, target, machine);
+  const std::size_t spilled = spilled_bytes(copy, machine);
+  pace& meter = spilled != 0 ? machine.long_upload : meter_for(copy, target, machine);
   return {.way = copy.way,
           .target = target,
           .threads = choose_threads(copy, machine, meter),
           .piece_bytes = choose_piece(copy),
           .ramp = ramp,
-          .meter = copy.untouched || copy.host_work != copy.bytes ? nullptr : &meter};
+          .meter = copy.untouched || copy.host_work != copy.bytes ? nullptr : &meter,
+          .spilled_bytes = spilled};
 }
 
 std::size_t next_chunk(const chunk_ramp& ramp, const chunk_position& at) {

@@ -42,6 +42,16 @@ struct staging_plan {
   std::size_t piece_bytes = slot_bytes;  ///< Divides `slot_bytes`.
   chunk_ramp ramp{};
   pace* meter = nullptr;  ///< Where to report how fast pieces move, if anywhere.
+  /// So many bytes at the start of an upload go to `shared_cache_later`, and not to `target`.
+  std::size_t spilled_bytes = 0;
+
+  [[nodiscard]] store_to target_at(std::size_t offset) const noexcept {
+    return offset < spilled_bytes ? store_to::shared_cache_later : target;
+  }
+  /// Whether the piece at `offset` is one of the few that are timed.
+  [[nodiscard]] bool timed_at(std::size_t offset) const noexcept {
+    return meter != nullptr && offset / piece_bytes % 16 == 8 && target_at(offset) == target_at(0);
+  }
 };
 
 /// What an engine knows of its machine.
@@ -50,9 +60,12 @@ struct machine_model {
   /// The link's raw rate. Threads beyond those that match it only take bandwidth from the DMA.
   double link_gigabytes_per_second = 0;
   bool stores_to_shared_cache = false;
+  std::size_t own_cache_bytes = 0;  ///< Of one core, or 0 if unknown.
   pace upload_by_memory{};
   pace upload_by_cache{};
+  pace long_upload{pace::fastest_if_long};
   pace download{};
+  pace long_download{pace::fastest_if_long};
 };
 
 struct staging_facts {
@@ -61,6 +74,7 @@ struct staging_facts {
   std::size_t host_work = bytes;  ///< The bytes of a plain copy that would keep the host as busy.
   bool untouched = false;         ///< The host side has yet to be faulted in.
   bool alone = false;             ///< The workers should be left asleep.
+  std::size_t lane_bytes = largest_lane_bytes;
 };
 
 store_to choose_target(const staging_facts& copy, const machine_model& machine);

@@ -50,7 +50,8 @@ engine_core::engine_core(engine_settings settings)
     : settings_(std::move(settings)),
       machine_{.threads = settings_.threads,
                .link_gigabytes_per_second = settings_.link_gigabytes_per_second,
-               .stores_to_shared_cache = best_copy_loop(store_to::shared_cache) != nullptr},
+               .stores_to_shared_cache = best_copy_loop(store_to::shared_cache) != nullptr,
+               .own_cache_bytes = own_cache_bytes()},
       lanes_(settings_.pinned_budget_bytes, std::max(1, settings_.threads - 1), settings_.place) {}
 
 void engine_core::warm_up() {
@@ -194,7 +195,8 @@ std::shared_ptr<host_job> engine_core::copy_by_lane(lane& staging,
                                           .bytes = bytes,
                                           .host_work = work,
                                           .untouched = !load->untouched().empty(),
-                                          .alone = alone},
+                                          .alone = alone,
+                                          .lane_bytes = staging.bytes()},
                                          machine_);
   auto job = stage(
       staging, std::move(load), plan,

@@ -53,15 +53,15 @@ bool host_job::move_piece() noexcept {
 
   const std::uint64_t slot = range_.begin + (piece->offset / slot_bytes);
   std::byte* const staged = ring_.slot(slot).on_host + (piece->offset % slot_bytes);
-  constexpr std::size_t timed_every = 16;
+  const store_to target = plan_.target_at(piece->offset);
   if (skip) {
     skipped_ = true;
-  } else if (plan_.meter != nullptr && piece->offset / plan_.piece_bytes % timed_every == 8) {
+  } else if (plan_.timed_at(piece->offset)) {
     const auto start = std::chrono::steady_clock::now();
-    load_->move_on_host(*piece, staged, plan_.target);
+    load_->move_on_host(*piece, staged, target);
     plan_.meter->note(piece->size, std::chrono::steady_clock::now() - start);
   } else {
-    load_->move_on_host(*piece, staged, plan_.target);
+    load_->move_on_host(*piece, staged, target);
   }
   fence_stores();
   moved_[slot % ring_.slots] += static_cast<std::uint32_t>(piece->size);

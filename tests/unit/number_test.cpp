@@ -24,7 +24,8 @@ bytes convert_with(isa set, byte_view elements, const change& how) {
   const converter convert(rules, set);
   convert(made.data(), elements.data(), count);
 
-  for (const store_to target : {store_to::memory, store_to::shared_cache}) {
+  for (const store_to target :
+       {store_to::memory, store_to::shared_cache, store_to::shared_cache_later}) {
     const auto pages = map_pages(made.size(), PROT_READ | PROT_WRITE);
     const std::size_t streamed = convert.stream(pages.get(), elements.data(), made.size(), target);
     EXPECT_TRUE(same({pages.get(), streamed}, byte_view(made).first(streamed)))

@@ -73,10 +73,11 @@ TEST(Crew, IsAsLargeAsTheLinkNeedsAtTheMeasuredPace) {
     return plan_staging({.way = download, .bytes = size, .untouched = untouched}, machine).threads;
   };
   EXPECT_EQ(crew(GiB), 16);
-  for (int n = 0; n < 200; ++n) machine.download.note(8500, std::chrono::microseconds(1));
+  for (int n = 0; n < 200; ++n) machine.long_download.note(8500, std::chrono::microseconds(1));
   EXPECT_EQ(crew(GiB), 8);
   for (int n = 0; n < 200; ++n) machine.download.note(MiB, std::chrono::nanoseconds(0));
-  EXPECT_EQ(crew(GiB), 7);
+  EXPECT_EQ(crew(64 * MiB), 10);
+  EXPECT_EQ(crew(GiB), 8) << "a short copy from the cache was believed";
   machine.link_gigabytes_per_second = 16;
   EXPECT_EQ(crew(GiB), 2);
   EXPECT_EQ(crew(GiB, true), 32);
@@ -94,6 +95,28 @@ TEST(Stores, GoToTheSharedCacheOnlyForLongUploadsWithThreadsToSpare) {
   EXPECT_EQ(target(download, GiB), store_to::memory);
   machine.threads = 8;
   EXPECT_EQ(target(upload, GiB), store_to::memory);
+}
+
+TEST(Stores, AreLeftToSpillOnlyWhereTheRingAndTheCopyOutlastTheCoresCaches) {
+  machine_model machine{.threads = 16,
+                        .link_gigabytes_per_second = 64,
+                        .stores_to_shared_cache = true,
+                        .own_cache_bytes = 2 * MiB};
+  const auto spilled = [&](const staging_facts& copy) {
+    return plan_staging(copy, machine).spilled_bytes;
+  };
+  EXPECT_EQ(spilled({.bytes = GiB}), GiB - (32 * MiB));
+  EXPECT_EQ(spilled({.bytes = 64 * MiB}), 0);
+  EXPECT_EQ(spilled({.way = download, .bytes = GiB}), 0);
+  EXPECT_EQ(spilled({.bytes = GiB, .lane_bytes = 16 * MiB}), 0);
+
+  for (int n = 0; n < 200; ++n) machine.long_upload.note(8500, std::chrono::microseconds(1));
+  const staging_plan plan = plan_staging({.bytes = GiB, .lane_bytes = 16 * MiB}, machine);
+  EXPECT_EQ(plan.threads, 8);
+  EXPECT_EQ(plan.target_at(GiB - (17 * MiB)), store_to::shared_cache_later);
+  EXPECT_EQ(plan.target_at(GiB - (16 * MiB)), store_to::shared_cache);
+  machine.own_cache_bytes = 0;
+  EXPECT_EQ(spilled({.bytes = GiB}), 0);
 }
 
 }  // namespace

@@ -81,6 +81,7 @@ add_executable(headrace_cli
   bench/regroup_cases.cpp
   bench/report.cpp
   bench/rig.cpp
+  bench/scale_cases.cpp
   bench/shape_cases.cpp
   bench/small_jobs.cpp
   bench/thread_cases.cpp)

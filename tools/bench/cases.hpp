@@ -27,6 +27,7 @@ std::vector<bench_case> pipeline_cases();
 std::vector<bench_case> thread_cases();
 std::vector<bench_case> regroup_cases();
 std::vector<bench_case> queue_cases();
+std::vector<bench_case> scale_cases();
 
 /// Sends a user's file to the GPU and back, a part at a time if it is large.
 void run_file_cases(const open_file& input, const device_choice& device, report& results);

@@ -61,6 +61,7 @@ add_executable(headrace_cli
   cli/main.cpp
   doctor/doctor.cpp
   doctor/probes.cpp
+  doctor/traffic.cpp
   preload/run.cpp
   profile/commands.cpp
   profile/link.cpp

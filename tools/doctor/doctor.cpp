@@ -13,6 +13,7 @@
 #include "common/files.hpp"
 #include "common/gpu.hpp"
 #include "common/text.hpp"
+#include "doctor/host.hpp"
 #include "doctor/output.hpp"
 #include "doctor/probes.hpp"
 

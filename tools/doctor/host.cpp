@@ -1,19 +1,13 @@
 #include "doctor/host.hpp"
 
 #include <sched.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <atomic>
-#include <chrono>
-#include <cstring>
 #include <fstream>
-#include <stdexcept>
-#include <thread>
+#include <vector>
 
-#include "common/team.hpp"
 #include "common/text.hpp"
 
 namespace doctor {
@@ -21,7 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using tools::leading_number;
-using tools::MiB;
 
 /// What follows `key` on the first line that starts with it.
 std::string field_of(const fs::path& path, std::string_view key = "") {
@@ -100,59 +93,6 @@ host_facts read_host(const std::optional<rank_facts>& rank, const fs::path& root
   host.launch_blocking = tools::variable("CUDA_LAUNCH_BLOCKING") == "1";
   host.one_connection = tools::variable("CUDA_DEVICE_MAX_CONNECTIONS") == "1";
   return host;
-}
-
-std::vector<int> thread_counts(int most) {
-  std::vector<int> counts;
-  for (int threads = 1; threads < most; threads *= 2) counts.push_back(threads);
-  counts.push_back(most);
-  return counts;
-}
-
-std::shared_ptr<std::byte> new_pages(std::size_t bytes) {
-  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (data == MAP_FAILED) {
-    throw std::runtime_error("cannot map " + tools::bytes_text(bytes) + " of host memory");
-  }
-  return {static_cast<std::byte*>(data), [bytes](std::byte* pages) { munmap(pages, bytes); }};
-}
-
-memory_traffic::memory_traffic(const host_facts& host)
-    : bytes_(std::clamp(host.free_memory_bytes / 16, 32 * MiB, 1024 * MiB) / MiB * MiB),
-      pages_(new_pages(2 * bytes_)) {
-  madvise(pages_.get(), 2 * bytes_, MADV_HUGEPAGE);
-  std::atomic<std::size_t> next{0};
-  tools::time_on_threads(static_cast<std::size_t>(host.usable_cpus), [&](std::size_t /*thread*/) {
-    for (std::size_t at = 0; (at = next.fetch_add(2 * MiB)) < 2 * bytes_;) {
-      std::memset(pages_.get() + at, 1, 2 * MiB);
-    }
-  });
-}
-
-double memory_traffic::run(int threads, const std::function<void()>& meanwhile) const {
-  using clock = std::chrono::steady_clock;
-  std::atomic<std::size_t> copied{0};
-  std::vector<std::jthread> team;
-  const auto count = static_cast<std::size_t>(threads);
-  const std::size_t share = bytes_ / count;
-  const std::size_t piece = std::min(share, 4 * MiB);
-  team.reserve(count);
-  for (std::size_t nth = 0; nth < count; ++nth) {
-    team.emplace_back([&, from = pages_.get() + (nth * share)](const std::stop_token& stop) {
-      for (std::size_t at = 0; !stop.stop_requested();
-           at = at + (2 * piece) > share ? 0 : at + piece) {
-        std::memcpy(from + bytes_ + at, from + at, piece);
-        copied += piece;
-      }
-    });
-  }
-  const std::size_t before = copied;
-  const auto start = clock::now();
-  meanwhile();
-  const double speed = static_cast<double>(copied - before) /
-                       std::chrono::duration<double>(clock::now() - start).count();
-  for (std::jthread& each : team) each.request_stop();
-  return speed;
 }
 
 }  // namespace doctor

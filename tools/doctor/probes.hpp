@@ -2,9 +2,9 @@
 #pragma once
 
 #include "doctor/facts.hpp"
-#include "doctor/host.hpp"
 #include "doctor/nvml.hpp"
 #include "doctor/topology.hpp"
+#include "doctor/traffic.hpp"
 
 namespace doctor {
 

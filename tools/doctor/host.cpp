@@ -36,7 +36,7 @@ std::vector<fs::path> control_groups(const fs::path& root) {
   std::ifstream list(root / "proc/self/cgroup");
   for (std::string id, kinds, path;
        std::getline(list, id, ':') && std::getline(list, kinds, ':') && std::getline(list, path);) {
-    folders.push_back(root / "sys/fs/cgroup" / kinds);
+    folders.push_back(root / ("sys/fs/cgroup/" + kinds));
     for (const fs::path& step : fs::path(path).relative_path()) {
       folders.push_back(folders.back() / step);
     }
@@ -67,6 +67,13 @@ void read_limits(const fs::path& group, host_facts& host) {
 
 }  // namespace
 
+int usable_cpus(const host_facts& host, const std::optional<rank_facts>& rank) {
+  const double of_all_ranks =
+      host.quota_cpus != 0 ? std::min<double>(host.quota_cpus, host.online_cpus) : host.online_cpus;
+  const int share = static_cast<int>(of_all_ranks) / (rank ? rank->local_ranks : 1);
+  return std::max(1, std::min(host.allowed_cpus, share));
+}
+
 host_facts read_host(const std::optional<rank_facts>& rank, const fs::path& root) {
   host_facts host;
   host.name = field_of(root / "proc/sys/kernel/hostname");
@@ -79,10 +86,7 @@ host_facts read_host(const std::optional<rank_facts>& rank, const fs::path& root
   sched_getaffinity(0, sizeof mask, mask.data());
   host.online_cpus = static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
   host.allowed_cpus = CPU_COUNT_S(sizeof mask, mask.data());
-  const double of_all_ranks =
-      host.quota_cpus != 0 ? std::min<double>(host.quota_cpus, host.online_cpus) : host.online_cpus;
-  const int share = static_cast<int>(of_all_ranks) / (rank ? rank->local_ranks : 1);
-  host.usable_cpus = std::max(1, std::min(host.allowed_cpus, share));
+  host.usable_cpus = usable_cpus(host, rank);
 
   const std::string modes = field_of(root / "sys/kernel/mm/transparent_hugepage/enabled");
   if (const auto open = modes.find('['); open != std::string::npos) {

@@ -12,4 +12,7 @@ namespace doctor {
 host_facts read_host(const std::optional<rank_facts>& rank,
                      const std::filesystem::path& root = "/");
 
+/// This process's share. The library counts alike, but tells only once it has a GPU.
+int usable_cpus(const host_facts& host, const std::optional<rank_facts>& rank);
+
 }  // namespace doctor

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <cstring>
 #include <map>
 #include <thread>
 
@@ -71,6 +72,28 @@ TEST(Spool, StopsAtItsLimit) {
   EXPECT_GT(run.events.size(), profile::block_events);
   EXPECT_LE(run.events.size(), 2 * profile::block_events);
   EXPECT_EQ(run.warnings.size(), 1);
+}
+
+TEST(Spool, StrayWritesCostOnlyWhatTheyHit) {
+  const open_spool spool(1);
+  const profile::event sound{.start = 1, .end = 2, .kind = profile::event_kind::copy_call};
+  std::vector<profile::event> block(4, sound);
+  block[0].bytes = UINT64_MAX;
+  block[1].end = INT64_MAX;
+  block[2].start = INT64_MIN;
+  std::memset(&block[3].untouched, 2, 1);
+  block.resize(profile::block_events);
+  ASSERT_EQ(
+      pwrite(spool.file.descriptor(), block.data(), profile::block_bytes, profile::block_offset(0)),
+      profile::block_bytes);
+  spool.file.page().blocks = spool.file.page().most_blocks = UINT64_MAX;
+  spool.file.page().stopped_at = INT64_MIN;
+
+  const profile::trace run = spool.read();
+  ASSERT_EQ(run.events.size(), 1);
+  EXPECT_EQ(run.events[0].bytes, profile::most_event_bytes);
+  ASSERT_EQ(run.warnings.size(), 1);
+  EXPECT_TRUE(run.warnings[0].starts_with("Recording stopped after 0 us")) << run.warnings[0];
 }
 
 TEST(Spool, AnotherFileIsLeftAlone) {

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <set>
 #include <span>
 #include <system_error>
@@ -15,6 +16,13 @@
 
 namespace profile {
 namespace {
+
+// The whole spool is mapped into the program, whose stray writes can put anything anywhere in it.
+
+bool is_well_formed(const event& entry) {
+  return entry.way <= direction::other && entry.memory <= host_memory::managed &&
+         std::bit_cast<std::uint8_t>(entry.untouched) <= 1;
+}
 
 struct spool_contents {
   std::unordered_map<std::uint32_t, std::string> texts;
@@ -30,7 +38,7 @@ struct spool_contents {
         at += (entry.bytes + sizeof(event) - 1) / sizeof(event);
       } else if (entry.kind > event_kind::text) {
         notes.push_back(entry);
-      } else if (entry.way <= direction::other && entry.memory <= host_memory::managed) {
+      } else if (is_well_formed(entry)) {
         events.push_back(entry);
       }
     }
@@ -119,17 +127,17 @@ recording read_spool(int descriptor, spool_header& header, std::int64_t origin) 
   std::vector<event> block(block_events);
   const std::uint64_t blocks = std::min(header.blocks.load(), header.most_blocks.load());
   for (std::uint64_t n = 0; n < blocks; ++n) {
-    if (std::cmp_equal(pread(descriptor, block.data(), block_bytes, block_offset(n)),
-                       block_bytes)) {
-      spool.take(block);
-    }
+    const ssize_t bytes = pread(descriptor, block.data(), block_bytes, block_offset(n));
+    if (std::cmp_not_equal(bytes, block_bytes)) break;
+    spool.take(block);
   }
   std::erase_if(spool.events, [origin](const event& each) {
-    return each.start < origin || each.end < each.start;
+    return each.start < origin || each.end < each.start || each.end - origin > most_nanoseconds;
   });
   for (event& each : spool.events) {
     each.start -= origin;
     each.end -= origin;
+    each.bytes = std::min(each.bytes, most_event_bytes);
   }
 
   recording result;
@@ -141,7 +149,7 @@ recording read_spool(int descriptor, spool_header& header, std::int64_t origin) 
   if (stopped_at != 0) {
     result.run.warnings.push_back(fmt::format(
         "Recording stopped after {}: {}.",
-        tools::seconds_text(static_cast<double>(stopped_at - origin) * 1e-9),
+        tools::seconds_text(static_cast<double>(std::max(stopped_at, origin) - origin) * 1e-9),
         header.stopped_by == 0 ? "the limit of events was reached, which --max-events raises"
                                : std::generic_category().message(header.stopped_by) +
                                      " in the temporary folder, which TMPDIR moves"));

@@ -14,6 +14,9 @@ namespace profile {
 inline constexpr int trace_format = 1;
 inline constexpr std::size_t most_events = 8'000'000;
 inline constexpr std::uint64_t most_trace_bytes = std::uint64_t{4} << 30U;
+/// Of an event's start and duration, and of its size. Sums of a few of them do not overflow.
+inline constexpr std::int64_t most_nanoseconds = 100'000'000'000'000'000;
+inline constexpr std::uint64_t most_event_bytes = 1'000'000'000'000'000;
 
 /// What pinned memory achieves.
 struct link_speed {

@@ -151,12 +151,12 @@ class trace_parser {
     if (entry.at("ph") != "X") return;
     if (++seen_ > most_events) refuse_size(tools::count_text(most_events, "event", "events"));
     const auto nanoseconds = [&entry](const char* key) {
-      return std::llround(1000 * number_in(entry, key, 0, 1e14));
+      return std::llround(1000 * number_in(entry, key, 0, double{most_nanoseconds} / 1000));
     };
     const json& args = entry.at("args");
     event read{
         .start = nanoseconds("ts"),
-        .bytes = whole_in<std::uint64_t>(args, "bytes", 1e15),
+        .bytes = whole_in<std::uint64_t>(args, "bytes", most_event_bytes),
         .process = whole_in<std::uint32_t>(entry, "pid"),
         .correlation = whole_in<std::uint32_t>(args, "id"),
         .name = name_numbers_(entry.at("name").get_ref<const std::string&>()),

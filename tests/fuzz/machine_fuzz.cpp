@@ -92,6 +92,7 @@ void fuzz::budget(std::string_view input) {
   };
   const auto count = [&choose](int most) { return std::to_string(1 + choose(most)); };
 
+  const int online = 3 + choose(254);
   root.write("proc/self/cgroup", choose(2) == 0 ? "0::/a\n" : "3:cpuset:/\n2:cpu:/\n");
   for (const char* name : {"sys/fs/cgroup/cpu.max", "sys/fs/cgroup/a/cpu.max"}) {
     root.write(name, choose(2) == 0 ? "max 100000\n" : count(250) + "0000 100000\n");
@@ -100,7 +101,7 @@ void fuzz::budget(std::string_view input) {
   root.write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
   for (const char* name :
        {"sys/fs/cgroup/a/cpuset.cpus.effective", "sys/fs/cgroup/cpuset/cpuset.effective_cpus"}) {
-    root.write(name, choose(2) == 0 ? "\n" : "0-" + count(99) + ",200\n");
+    root.write(name, choose(2) == 0 ? "\n" : "0-" + count(online - 2) + ",300\n");
   }
 
   for (const char* name : launcher_variables) set_variable(name, "");
@@ -119,7 +120,6 @@ void fuzz::budget(std::string_view input) {
     set_variable(locals, tasks);
   }
 
-  const int online = 1 + choose(256);
   const auto [of_library, of_doctor] = budgets_on(root, 1 + choose(online), online);
   require(of_doctor == of_library, "the doctor counts the CPUs that the library would use",
           std::to_string(of_doctor) + " against " + std::to_string(of_library));

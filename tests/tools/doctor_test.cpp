@@ -186,6 +186,18 @@ TEST(Doctor, ReadsTheTightestLimitsOfEitherVersionOfControlGroups) {
   EXPECT_TRUE(host.wsl);
 }
 
+TEST(Doctor, SharesTheCpusOfAJobAmongItsRanks) {
+  const scratch root;
+  root.write("proc/self/cgroup", "0::/job\n");
+  root.write("sys/fs/cgroup/job/cpuset.cpus.effective", "0-30,64\n");
+  doctor::host_facts host = doctor::read_host({}, root.path);
+  host.online_cpus = 128;
+  host.allowed_cpus = 16;
+  EXPECT_EQ(doctor::usable_cpus(host, {}), 16);
+  EXPECT_EQ(doctor::usable_cpus(host, {{.local_ranks = 4}}), 8);
+  EXPECT_EQ(doctor::usable_cpus(host, {{.local_ranks = 4, .share_affinity = true}}), 4);
+}
+
 // NOLINTBEGIN(concurrency-mt-unsafe)
 TEST(Doctor, PlacesGpusInATopology) {
   setenv("HWLOC_XMLFILE",

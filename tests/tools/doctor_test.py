@@ -30,6 +30,11 @@ class Doctor(InFolder):
         self.assertEqual(json.loads(line)["host"]["usable_cpus"], 1)
 
     @no_gpu
+    def test_slurm_names_the_ranks_of_each_node(self):
+        rank = {"SLURM_PROCID": "9", "SLURM_LOCALID": "1", "SLURM_NODEID": "2"}
+        run = self.assert_ok(headrace("doctor", SLURM_STEP_TASKS_PER_NODE="4(x2),3", **rank))
+        self.assertRegex(run.stdout, r"Rank 9\D+3 ")
+
     def test_a_shell_under_slurm_is_no_rank(self):
         shell = {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_STEP_TASKS_PER_NODE": "1"}
         self.assertIsNone(self.examine(**shell)["rank"])

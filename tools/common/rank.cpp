@@ -8,24 +8,43 @@
 #include "common/text.hpp"
 
 namespace tools {
+namespace {
+
+int count_in(std::string_view text) {
+  const std::int64_t value = leading_number(text).value_or(0);
+  return static_cast<int>(std::clamp<std::int64_t>(value, 0, 1'000'000'000));
+}
+
+/// This node's entry in a list such as "4(x2),3".
+int slurm_tasks(const std::string& list) {
+  int node = count_in(variable("SLURM_NODEID"));
+  for (const std::string& entry : split(list, ',')) {
+    const std::size_t times = entry.find('x');
+    node -= times != std::string::npos ? count_in(entry.substr(times + 1)) : 1;
+    if (node < 0) return count_in(entry);
+  }
+  return 0;
+}
+
+}  // namespace
 
 std::optional<rank_facts> read_rank() {
-  const auto number = [](const char* name) {
-    const std::int64_t value = leading_number(variable(name)).value_or(0);
-    return static_cast<int>(std::clamp<std::int64_t>(value, 0, 1'000'000'000));
-  };
   using names = std::array<const char*, 3>;
   for (const auto& [rank, local, locals] :
        {names{"RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
         names{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"},
-        names{"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE"},
         names{"PMI_RANK", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+        names{"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE"},
         names{"SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"}}) {
-    if (variable(local).empty() || number(locals) == 0) continue;
-    // A step of one task in all is a shell or a script.
-    if (std::string_view(locals).starts_with("SLURM") && variable(locals) == "1") break;
-    return rank_facts{
-        .rank = number(rank), .local_rank = number(local), .local_ranks = number(locals)};
+    const bool is_slurm = std::string_view(rank) == "SLURM_PROCID";
+    const std::string size = variable(locals);
+    const int local_ranks = is_slurm ? slurm_tasks(size) : count_in(size);
+    if (variable(local).empty() || local_ranks == 0) continue;
+    if (is_slurm && size == "1") break;  // A step of one task in all is a shell or a script.
+    return rank_facts{.rank = count_in(variable(rank)),
+                      .local_rank = count_in(variable(local)),
+                      .local_ranks = local_ranks,
+                      .share_affinity = std::string_view(rank) == "RANK"};
   }
   return {};
 }

@@ -10,6 +10,8 @@ struct rank_facts {
   int rank = 0;
   int local_rank = 0;
   int local_ranks = 1;
+  /// MPI and Slurm may have given each rank its own affinity mask; torchrun's ranks share one.
+  bool share_affinity = false;
 };
 
 std::optional<rank_facts> read_rank();

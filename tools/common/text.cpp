@@ -9,6 +9,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+#include <sstream>
 
 namespace tools {
 namespace {
@@ -105,6 +106,13 @@ std::string command_text(std::span<const std::string> command) {
     line += '\'';
   }
   return line;
+}
+
+std::vector<std::string> split(const std::string& text, char separator) {
+  std::vector<std::string> parts;
+  std::istringstream stream(text);
+  for (std::string part; std::getline(stream, part, separator);) parts.push_back(part);
+  return parts;
 }
 
 std::optional<std::int64_t> leading_number(std::string_view text) {

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tools {
 
@@ -29,6 +30,9 @@ std::string paragraph(std::string_view lead, std::string_view text);
 
 /// As it would be typed into a shell.
 std::string command_text(std::span<const std::string> command);
+
+/// A separator at the end starts no part.
+std::vector<std::string> split(const std::string& text, char separator);
 
 /// The whole number that a text starts with.
 std::optional<std::int64_t> leading_number(std::string_view text);

@@ -22,6 +22,7 @@ struct host_facts {
   std::string cpu;
   int online_cpus = 0;
   int allowed_cpus = 0;  ///< By the affinity mask.
+  int cpuset_cpus = 0;   ///< Those of the control groups. This and the next are 0 for no limit.
   double quota_cpus = 0;
   int usable_cpus = 0;  ///< The tightest of those, shared among the local ranks.
   int packages = 0;     ///< These three come from hwloc.

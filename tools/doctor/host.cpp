@@ -30,6 +30,21 @@ std::uint64_t count_in(const std::string& text) {
   return static_cast<std::uint64_t>(std::max<std::int64_t>(0, leading_number(text).value_or(0)));
 }
 
+/// Of a list such as "0-3,8".
+int cpus_in(const std::string& list) {
+  constexpr std::uint64_t most = 65536;
+  std::uint64_t cpus = 0;
+  for (const std::string& run : tools::split(list, ',')) {
+    cpus = std::min(most, cpus + count_in(run.substr(run.find('-') + 1)) - count_in(run) + 1);
+  }
+  return static_cast<int>(cpus);
+}
+
+template <class Number>
+void tighten(Number& limit, Number other) {
+  if (other != 0 && (limit == 0 || other < limit)) limit = other;
+}
+
 /// The folders of this process's control groups, in both versions, and of their ancestors.
 std::vector<fs::path> control_groups(const fs::path& root) {
   std::vector<fs::path> folders;
@@ -49,17 +64,17 @@ void read_limits(const fs::path& group, host_facts& host) {
   const auto quota = count_in(both.empty() ? field_of(group / "cpu.cfs_quota_us") : both);
   const auto period = count_in(both.empty() ? field_of(group / "cpu.cfs_period_us")
                                             : both.substr(both.find(' ') + 1));
-  if (quota != 0 && period != 0) {
-    const double cpus = static_cast<double>(quota) / static_cast<double>(period);
-    if (host.quota_cpus == 0 || cpus < host.quota_cpus) host.quota_cpus = cpus;
+  if (period != 0) {
+    tighten(host.quota_cpus, static_cast<double>(quota) / static_cast<double>(period));
+  }
+  for (const char* name : {"cpuset.cpus.effective", "cpuset.effective_cpus"}) {
+    tighten(host.cpuset_cpus, cpus_in(field_of(group / name)));
   }
   for (const auto& [name, used] :
        {std::pair("memory.max", "anon "), std::pair("memory.limit_in_bytes", "total_rss ")}) {
     const std::uint64_t limit = count_in(field_of(group / name));
     if (limit == 0 || limit >= host.memory_bytes) continue;
-    if (host.memory_limit_bytes == 0 || limit < host.memory_limit_bytes) {
-      host.memory_limit_bytes = limit;
-    }
+    tighten(host.memory_limit_bytes, limit);
     const std::uint64_t taken = std::min(limit, count_in(field_of(group / "memory.stat", used)));
     host.free_memory_bytes = std::min(host.free_memory_bytes, limit - taken);
   }
@@ -68,8 +83,10 @@ void read_limits(const fs::path& group, host_facts& host) {
 }  // namespace
 
 int usable_cpus(const host_facts& host, const std::optional<rank_facts>& rank) {
-  const double of_all_ranks =
-      host.quota_cpus != 0 ? std::min<double>(host.quota_cpus, host.online_cpus) : host.online_cpus;
+  double of_all_ranks = host.online_cpus;
+  tighten(of_all_ranks, host.quota_cpus);
+  tighten<double>(of_all_ranks, host.cpuset_cpus);
+  if (rank && rank->share_affinity) tighten<double>(of_all_ranks, host.allowed_cpus);
   const int share = static_cast<int>(of_all_ranks) / (rank ? rank->local_ranks : 1);
   return std::max(1, std::min(host.allowed_cpus, share));
 }

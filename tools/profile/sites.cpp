@@ -10,13 +10,14 @@
 #include <initializer_list>
 #include <map>
 #include <memory>
-#include <sstream>
 
 #include "common/child.hpp"
 #include "common/text.hpp"
 
 namespace profile {
 namespace {
+
+using tools::split;
 
 constexpr std::size_t frames_kept = 6;
 
@@ -27,13 +28,6 @@ struct frame {
 
 /// The frames at each address, of which inlining makes several.
 using module_frames = std::map<std::string, std::vector<frame>>;
-
-std::vector<std::string> split(const std::string& text, char separator) {
-  std::vector<std::string> parts;
-  std::istringstream stream(text);
-  for (std::string part; std::getline(stream, part, separator);) parts.push_back(part);
-  return parts;
-}
 
 bool holds_any(std::string_view text, std::initializer_list<std::string_view> parts) {
   return std::ranges::any_of(

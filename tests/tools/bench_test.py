@@ -37,6 +37,11 @@ class Bench(InFolder):
         self.assertEqual([c["name"] for c in chosen], ["download-1MiB", "upload-4KiB"])
         self.assertIn("duplex-256MiB", [c["name"] for c in self.cases("--group", "copy")])
 
+    def test_each_rank_has_its_own_file(self):
+        rank = {"RANK": "5", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "2"}
+        self.assert_ok(headrace("bench", "--case", "upload-4KiB", "--json", self.results, **rank))
+        self.assertEqual([each.name for each in self.folder.iterdir()], ["results.5.json"])
+
     def test_the_other_groups_run_only_on_request(self):
         usual = {c["name"] for c in self.cases()}
         groups = [f"--group={name}" for name in ("layout", "kernels", "queue")]
@@ -81,11 +86,12 @@ class Bench(InFolder):
     def test_a_gpu_that_was_asked_for_is_never_emulated(self):
         self.assert_refused(headrace("bench", "--device", "0"), "no usable GPU")
         self.assert_refused(headrace("bench", HEADRACE_DEVICE="cuda"), "no usable GPU")
-        self.assert_refused(headrace("bench", "--device", "fast"), '--device is "fast"')
 
     def test_misuse_names_the_choices(self):
         self.assert_refused(headrace("bench", "--case", "sideways"), "upload-1GiB", status=2)
         self.assert_refused(headrace("bench", "--group", "none"), "copy", status=2)
+        self.assert_refused(headrace("bench", "--device", "fast"), "emulated", status=2)
+        self.assert_refused(headrace("bench", "--json", "-"), "name a file", status=2)
         self.assert_refused(headrace(), "bench", status=2)
 
 

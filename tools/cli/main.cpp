@@ -7,6 +7,8 @@
 #include <string_view>
 
 #include "bench/bench.hpp"
+#include "common/files.hpp"
+#include "common/rank.hpp"
 #include "doctor/doctor.hpp"
 #include "preload/run.hpp"
 #include "profile/commands.hpp"
@@ -18,6 +20,29 @@ namespace {
 constexpr int failed = 1;
 constexpr int misused = 2;
 
+CLI::Range gpu_numbers() {
+  return {0, 1023};
+}
+
+/// For a command whose standard output is taken, by its progress or by a program.
+void add_json_file(CLI::App* command, std::optional<std::string>& json) {
+  command->add_option("--json", json, "Also write the results to FILE, as JSON")
+      ->type_name("FILE")
+      ->check([](const std::string& file) {
+        return file == tools::standard_output ? "name a file, since standard output is in use" : "";
+      });
+}
+
+void add_json_flag(CLI::App* command, std::optional<std::string>& json) {
+  command
+      ->add_option_function<std::vector<std::string>>(
+          "--json", [&json](const auto& files) { json = files.back(); },
+          "Also write the results to FILE, as JSON. With no FILE, print only that")
+      ->expected(0, 1)
+      ->default_str(tools::standard_output)
+      ->type_name("[FILE]");
+}
+
 void add_bench(CLI::App& app, bench::options& options) {
   CLI::App* command = app.add_subcommand(
       "bench", "Measure Headrace beside plain CUDA and the link, and check every byte");
@@ -26,29 +51,19 @@ void add_bench(CLI::App& app, bench::options& options) {
   auto* single = command->add_option("--case", options.cases, "Run this case; may be repeated")
                      ->check(CLI::IsMember(bench::case_names()));
   command->add_option("--device", options.device, "A GPU's number (default: 0), or 'emulated'")
-      ->type_name("N|emulated");
-  command->add_option("--json", options.json, "Also write the results to this file")
-      ->type_name("FILE");
+      ->type_name("N|emulated")
+      ->check((gpu_numbers() | CLI::IsMember({"emulated"})).description(""));
+  add_json_file(command, options.json);
   command->add_option("--file", options.file, "Instead, send this file to the GPU and back")
       ->type_name("PATH")
       ->excludes(group, single);
-}
-
-void add_json_flag(CLI::App* command, std::optional<std::string>& json) {
-  command
-      ->add_option_function<std::vector<std::string>>(
-          "--json", [&json](const auto& files) { json = files.back(); },
-          "Print JSON instead, or also write it to FILE")
-      ->expected(0, 1)
-      ->default_str("-")
-      ->type_name("[FILE]");
 }
 
 void add_doctor(CLI::App& app, doctor::options& options) {
   CLI::App* command = app.add_subcommand("doctor", "Say what limits transfers on this machine");
   command->add_option("--device", options.device, "Only this GPU (default: each, or a rank's own)")
       ->type_name("N")
-      ->check(CLI::Range(0, 1023));
+      ->check(gpu_numbers().description(""));
   add_json_flag(command, options.json);
 }
 
@@ -66,7 +81,7 @@ void add_profile(CLI::App& app, profile::options& options) {
       ->type_name("FILE");
   command->add_option("--html", options.html, "Write the page here (default: beside the trace)")
       ->type_name("FILE");
-  command->add_option("--json", options.json, "Also write the findings here")->type_name("FILE");
+  add_json_file(command, options.json);
   command->add_option("--max-events", options.max_events, "Stop recording after about so many")
       ->type_name("N")
       ->capture_default_str()
@@ -117,6 +132,7 @@ int run(std::span<char*> arguments) {
     return app.exit(problem) == 0 ? 0 : misused;
   }
 
+  if (to_bench.json) to_bench.json = tools::file_of_rank(*to_bench.json);
   if (app.got_subcommand("bench")) return bench::run(to_bench) ? 0 : failed;
   if (app.got_subcommand("profile")) return tools::end_like(profile::record(to_profile));
   if (app.got_subcommand("run")) return tools::end_like(preload::run(to_run));

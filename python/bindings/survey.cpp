@@ -12,6 +12,19 @@
 namespace binding {
 namespace {
 
+constexpr std::size_t mixer = 0x9e37'79b9'7f4a'7c15U;
+
+/// Equal for arrays that may be tied. Without it, all the `x[:n * k:k]` would have one hash.
+std::size_t layout_hash(const array& source) {
+  std::size_t hash = 0;
+  if (source.dense()) return hash;
+  for (const axis& each : source.axes) {
+    hash = (hash + static_cast<std::size_t>(each.extent)) * mixer;
+    hash = (hash + static_cast<std::size_t>(each.stride)) * mixer;
+  }
+  return hash;
+}
+
 template <class Range>
 nb::object tuple_of(const Range& numbers) {
   auto made = nb::steal(PyTuple_New(std::ssize(numbers)));
@@ -102,12 +115,12 @@ std::optional<std::size_t> survey::first_misaligned(const indices& chosen) const
 }
 
 std::optional<std::size_t> survey::find_tie(const survey& sources, std::size_t index,
-                                            const maker& make) {
+                                            const maker& make, std::size_t layout) {
   const array& source = sources.at(index);
   const auto bytes = static_cast<std::size_t>(source.bytes());
   const std::size_t hash = bytes == 0 || make.kind < 0
                                ? reinterpret_cast<std::uintptr_t>(sources.objects_[index].ptr())
-                               : source.address + (bytes * 0x9e37'79b9'7f4a'7c15U);
+                               : source.address + ((bytes + layout) * mixer);
   const auto [begin, end] = allocated_.equal_range(hash);
   for (const auto& [earlier, kind] : std::ranges::subrange(begin, end) | std::views::values) {
     const array& other = sources.at(earlier);
@@ -132,16 +145,18 @@ indices survey::allocate(const survey& sources, const indices& chosen, const mak
   const array* previous = nullptr;
   nb::object shape;
   nb::object steps;
+  std::size_t layout = 0;
   for (const std::size_t index : chosen) {
     const array& source = sources.at(index);
     if (previous == nullptr || previous->axes != source.axes) {
       strides_of_copy(source, strides);
       shape = tuple_of(source.axes | std::views::transform(&axis::extent));
       steps = tuple_of(strides);
+      layout = layout_hash(source);
       previous = &source;
     }
     nb::object made;
-    if (const auto earlier = find_tie(sources, index, make)) {
+    if (const auto earlier = find_tie(sources, index, make, layout)) {
       made = results[*earlier];
       if (!make.alias.is_none() && !sources.objects_[*earlier].is(sources.objects_[index])) {
         made = call(make.alias, made, shape, steps);

@@ -60,7 +60,8 @@ class survey {
   };
 
   group& group_for(nb::handle type, int device, const std::vector<nb::object>& traits);
-  std::optional<std::size_t> find_tie(const survey& sources, std::size_t index, const maker& make);
+  std::optional<std::size_t> find_tie(const survey& sources, std::size_t index, const maker& make,
+                                      std::size_t layout);
 
   std::pmr::monotonic_buffer_resource arena_;  // Spares two heap blocks an array.
   nb::list objects_;

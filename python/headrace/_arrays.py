@@ -48,6 +48,9 @@ class Arrays:
             raise TypeError(f"{path(len(self.memory))} cannot be moved: {why}") from None
         self.groups = [self._group(members) for members in self.memory.groups()]
 
+    def memories(self) -> list[_core.Array]:
+        return [self.memory[index] for index in range(len(self.memory))]
+
     def pick(self, members: list[int]) -> list[Any]:
         return pick(self.objects, members)
 
@@ -97,14 +100,14 @@ def host_arrays(
             raise TypeError(f"{path(index)} is a {type(leaf).__name__}, and no array")
     arrays = Arrays(leaves, path, stream, written=written)
     for group in arrays.groups:
-        name = path(group.members[0])
+        first = group.members[0]
         if group.device != HOST:
-            raise ValueError(f"{name} is on GPU {group.device}, and must be on the host")
+            raise ValueError(f"{path(first)} is on GPU {group.device}, and must be on the host")
         if group.traits.tracked:
-            raise ValueError(f"{name} requires grad; detach it, or use torch.no_grad()")
+            raise ValueError(f"{path(first)} requires grad; detach it, or use torch.no_grad()")
         if group.traits.moves_itself or group.traits.lazy:
             raise TypeError(
-                f"{name} is a conjugate or negative view, or a subclass of Tensor; "
+                f"{path(first)} is a conjugate or negative view, or a subclass of Tensor; "
                 "use .resolve_conj(), .resolve_neg() or .as_subclass(torch.Tensor)"
             )
     return arrays

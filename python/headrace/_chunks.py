@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from . import _core, _frameworks, _outs
+from . import _core, _frameworks, _outs, _overlaps
 from ._arrays import Arrays, host_arrays
 from ._future import Future
 from ._move import Move
@@ -48,7 +48,7 @@ def map_chunks(
     nest = Nest(out, name="out")
     outs = host_arrays(nest.leaves, nest.path, None, written=True)
     _check_outs(outs, sources, rows)
-    memories = [each.memory[n] for each in (sources, outs) for n in range(len(each.memory))]
+    memories = sources.memories() + outs.memories()
     step = max(1, chunk_bytes * rows // max(1, sum(each.bytes for each in memories)))
     parts = [slice(first, min(first + step, rows)) for first in range(0, max(rows, 1), step)]
 
@@ -109,15 +109,13 @@ def _rows_of(arrays: Arrays, rows: int | None) -> int:
 def _check_outs(outs: Arrays, sources: Arrays, rows: int) -> None:
     _rows_of(outs, rows)
     _outs.check(outs, outs)
-    for index in range(len(outs.memory)):
-        written = outs.memory[index]
-        for other in range(len(sources.memory)):
-            read = sources.memory[other]
-            if _outs.overlap(written, read) and not _same_rows(written, read):
-                raise ValueError(
-                    f"{outs.path(index)} overlaps other rows of {sources.path(other)}, "
-                    "which would be overwritten before they are read"
-                )
+    written, read = outs.memories(), sources.memories()
+    for index, other in _overlaps.between(written, read):
+        if not _same_rows(written[index], read[other]):
+            raise ValueError(
+                f"{outs.path(index)} overlaps other rows of {sources.path(other)}, "
+                "which would be overwritten before they are read"
+            )
 
 
 def _same_rows(left: _core.Array, right: _core.Array) -> bool:

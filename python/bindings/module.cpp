@@ -20,20 +20,34 @@ using numbers = std::vector<std::int64_t>;
 using raw_piece = std::tuple<std::uintptr_t, std::uintptr_t, std::size_t>;
 using without_gil = nb::call_guard<released_gil>;
 
+void set_error(const hr::error& failure, nb::handle own_type) {
+  if (failure.code() == hr::errc::invalid_argument) {
+    PyErr_SetString(PyExc_ValueError, failure.what());
+  } else if (failure.code() == hr::errc::out_of_memory) {
+    PyErr_SetString(PyExc_MemoryError, failure.what());
+  } else {
+    const char* code = "device_failure";
+    if (failure.code() == hr::errc::invalid_state) code = "invalid_state";
+    if (failure.code() == hr::errc::no_device) code = "no_device";
+    const nb::object raised = own_type(failure.what());
+    raised.attr("code") = code;
+    PyErr_SetObject(own_type.ptr(), raised.ptr());
+  }
+}
+
 void bind_errors(const nb::module_& core) {
   auto type = nb::steal(PyErr_NewExceptionWithDoc(
-      "headrace.Error", "There is no GPU, it has failed, or it cannot be used from here.",
+      "headrace.Error",
+      "`code` is \"no_device\" if there is no GPU, \"device_failure\" if it has failed, and "
+      "\"invalid_state\" if it cannot be used from here.",
       PyExc_RuntimeError, nullptr));
   core.attr("Error") = type;
   nb::register_exception_translator(
-      [](const std::exception_ptr& thrown, void* other) {
+      [](const std::exception_ptr& thrown, void* own_type) {
         try {
           std::rethrow_exception(thrown);
         } catch (const hr::error& failure) {
-          auto* raised = static_cast<PyObject*>(other);
-          if (failure.code() == hr::errc::invalid_argument) raised = PyExc_ValueError;
-          if (failure.code() == hr::errc::out_of_memory) raised = PyExc_MemoryError;
-          PyErr_SetString(raised, failure.what());
+          set_error(failure, static_cast<PyObject*>(own_type));
         }
       },
       type.release().ptr());
@@ -60,8 +74,8 @@ void bind_device(nb::module_& core) {
       [](int device) {
         const hr::engine_stats counts = hr::stats(device);
         return std::tuple(counts.copies, counts.staged_bytes, counts.direct_bytes,
-                          counts.fallback_bytes, counts.kernel_bytes, counts.pinned_bytes,
-                          counts.threads);
+                          counts.fallback_bytes, counts.kernel_bytes, counts.saved_bytes,
+                          counts.pinned_bytes, counts.threads);
       },
       without_gil());
   bind_buffer<hr::device_buffer>(core, "DeviceBuffer");

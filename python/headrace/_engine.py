@@ -21,6 +21,7 @@ class Stats:
     direct_bytes: int  # Went to the driver, since staging could not help.
     fallback_bytes: int  # Went to the driver, since no staging lane was ready.
     kernel_bytes: int  # Of all those, the bytes that a kernel moved.
+    saved_bytes: int  # Staged bytes that packing, which C++ callers can ask for, kept off the link.
     pinned_bytes: int  # Staging memory held now.
     threads: int  # The most that copy at once.
 

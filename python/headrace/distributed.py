@@ -18,11 +18,11 @@ _ROUND_BYTES = 256 * 2**20  # Of GPU memory beside the results.
 _Piece = tuple[int, int, int]  # The destination, the source and the bytes.
 
 
-def replicate(tree: Any, group: Any = None, *, device: Any = None, like: GpuLike = None) -> Any:
+def replicate(x: Any, group: Any = None, *, device: Any = None, like: GpuLike = None) -> Any:
     """`to_device` for data that every rank of `group` has, such as a mapped checkpoint.
 
     Each rank reads and uploads only its share of the bytes, and gets the rest from the other GPUs.
-    All of them must call it, with equal trees. If the trees' layouts differ, or a rank cannot
+    All of them must call it, with equal nests. If the nests' layouts differ, or a rank cannot
     prepare its own, it raises on every rank.
 
     `device` defaults to the GPU that the group is bound to, or else to the current one.
@@ -38,7 +38,7 @@ def replicate(tree: Any, group: Any = None, *, device: Any = None, like: GpuLike
     gpu = _frameworks.resolve_gpu(bound if parse_gpu(device) is None else device)
     with contextlib.nullcontext() if _core.is_emulated() else torch.cuda.device(gpu):
         try:
-            move = Move(tree, gpu, like=_frameworks.for_results(like, on_host=False), name="tree")
+            move = Move(x, gpu, like=_frameworks.for_results(like, on_host=False))
             pieces = _Pieces(move.take_pieces(gpu))
             share = _round_up(min(pieces.bytes, _ROUND_BYTES), 256 * ranks) // ranks
             buffer, memory = tensors.new((share * ranks,), _elements.NAMED["uint8"], gpu)
@@ -96,11 +96,10 @@ def _round_up(value: int, unit: int) -> int:
 def _fingerprint(move: Move, pieces: _Pieces) -> str:
     """Of all that decides which byte goes where."""
     sources = move.sources
-    memories = [sources.memory[n] for n in range(len(sources.memory))]
     firsts: dict[tuple[int, int], int] = {}
     layouts = [
         (each.shape, each.strides, each.bytes and firsts.setdefault(each.span, n))
-        for n, each in enumerate(memories)
+        for n, each in enumerate(sources.memories())
     ]
     groups = [(each.members, each.traits.element.name, each.device < 0) for each in sources.groups]
     text = repr((move.nest.outline(), layouts, groups, pieces.starts))
@@ -117,5 +116,5 @@ def _compare(mine: str, group: Any) -> str | None:
             return f"rank {rank} {theirs}"
     for rank, theirs in enumerate(everyone):
         if theirs != everyone[0]:
-            return f"the trees of ranks 0 and {rank} differ in keys, order, types, layouts or ties"
+            return f"the nests of ranks 0 and {rank} differ in keys, order, types, layouts or ties"
     return None

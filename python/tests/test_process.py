@@ -48,6 +48,7 @@ def test_host_arrays_need_no_gpu_and_uploads_say_what_is_missing():
         try:
             hr.to_device(np.ones(2))
         except hr.Error as error:
+            assert error.code == "no_device"
             print(error)
     """
     environment = {**os.environ, "HEADRACE_DEVICE": "cuda", "CUDA_VISIBLE_DEVICES": ""}
@@ -68,7 +69,7 @@ def test_a_forked_child_keeps_downloads_and_is_refused_the_gpu():
             try:
                 hr.to_device(array)
             except hr.Error as error:
-                print("forked" in str(error))
+                print("forked" in str(error) and error.code == "invalid_state")
             del future, on_gpu
             sys.exit(0)
         assert os.wait()[1] == 0
@@ -147,10 +148,31 @@ def test_exit_in_mid_transfer_is_clean(code):
     succeeds(after_prelude(code) + "\nsys.exit(7)", status=7)
 
 
+def bench(*arguments):
+    command = [sys.executable, "-m", "headrace.bench", *arguments]
+    environment = {**os.environ, "HEADRACE_DEVICE": "", "CUDA_VISIBLE_DEVICES": ""}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "status", "words"),
+    [
+        ("--device", "0", 1, "HEADRACE_DEVICE=emulated"),
+        ("--device", "1", 2, "use a visible GPU's number"),
+        ("--json", "-", 2, "name a file"),
+    ],
+)
+def test_the_benchmark_refuses_what_the_command_does(option, value, status, words):
+    ran = bench(option, value)
+    assert (ran.returncode, ran.stdout) == (status, "")
+    assert words in ran.stderr
+
+
 @emulated
 def test_the_benchmark_checks_bytes_and_claims_no_speed(tmp_path):
-    command = [sys.executable, "-m", "headrace.bench", "--json", tmp_path / "run.json"]
-    subprocess.run(command, check=True, capture_output=True)
+    (tmp_path / "link").symlink_to("run.json")
+    ran = bench("--device", "emulated", "--json", tmp_path / "link")
+    assert ran.returncode == 0, ran.stderr
     run = json.loads((tmp_path / "run.json").read_text())
     assert run["device"]["emulated"] and len(run["cases"]) >= 7
     assert all(case["verified"] and case["seconds"] == {} for case in run["cases"])

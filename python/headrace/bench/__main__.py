@@ -15,7 +15,7 @@ from .measure import Result, measure
 
 # The module and the function of each, and its arguments. The function yields one `Case`, or raises
 # ImportError.
-CASES = {
+CASES: dict[str, tuple[Any, ...]] = {
     "torch-up-512MiB": ("torch_cases", "large_up"),
     "torch-down-512MiB": ("torch_cases", "large_down"),
     "torch-down-out-512MiB": ("torch_cases", "large_down_out"),
@@ -25,7 +25,8 @@ CASES = {
     "bert-base-up": ("torch_cases", "model_up", "bert"),
     "bert-base-down": ("torch_cases", "model_down", "bert"),
     "resnet50-up": ("torch_cases", "model_up", "resnet"),
-    "tensors-10000x4KiB-up": ("torch_cases", "small_tensors"),
+    "tensors-10000x4KiB-up": ("torch_cases", "small_tensors", 10_000),
+    "tensors-100000x4KiB-up": ("torch_cases", "small_tensors", 100_000),
     "tensor-4KiB-up": ("torch_cases", "tiny_tensor"),
     "safetensors-2GiB-up": ("torch_cases", "safetensors_file"),
     "take-262144x512B": ("torch_cases", "take"),
@@ -68,15 +69,49 @@ def run_case(name: str) -> dict[str, Any] | None:
     return {"name": name, "bytes": case.bytes, **result._asdict()}
 
 
+def can_write(path: Path) -> bool:
+    replaced = path.is_file() or not path.exists()
+    return not path.is_dir() and os.access(path.resolve().parent if replaced else path, os.W_OK)
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Replaces a file in one step. A link, a pipe or a device is written through."""
+    if path.exists() and not path.is_file():
+        path.write_text(text)
+        return
+    target = path.resolve()
+    draft = target.with_name(f"{target.name}.{os.getpid()}")
+    draft.write_text(text)
+    draft.replace(target)
+
+
+def choose_device(wanted: str) -> bool:
+    """Comes before any library starts CUDA, so that all of them see that GPU alone."""
+    os.environ["HEADRACE_DEVICE"] = "emulated" if wanted == "emulated" else "cuda"
+    if wanted == "emulated":
+        return True
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if not wanted.isdecimal() or (visible is not None and int(wanted) > visible.count(",")):
+        return False
+    chosen = wanted if visible is None else visible.split(",")[int(wanted)]
+    os.environ["CUDA_VISIBLE_DEVICES"] = chosen
+    return True
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         "python -m headrace.bench",
         description="Measure Headrace beside PyTorch, CuPy and JAX, and check every byte.",
     )
     parser.add_argument("--case", action="append", choices=CASES, help="run this one; may repeat")
+    parser.add_argument("--device", metavar="N|emulated", help="a GPU's number (default: 0)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results there")
     options = parser.parse_args()
-    if options.json and (options.json.is_dir() or not os.access(options.json.parent, os.W_OK)):
+    if options.device is not None and not choose_device(options.device):
+        parser.error(f"--device is {options.device!r}; use a visible GPU's number, or emulated")
+    if options.json == Path("-"):
+        parser.error("--json: name a file, since standard output is in use")
+    if options.json and not can_write(options.json):
         parser.error(f"cannot write {options.json}")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The others need room too.
 
@@ -92,11 +127,8 @@ def main() -> int:
     cases = [each for each in map(run_case, options.case or CASES) if each is not None]
     if options.json:
         device = {"name": device_name(), "emulated": _core.is_emulated()}
-        draft = options.json.with_name(f"{options.json.name}.{os.getpid()}")
-        draft.write_text(
-            json.dumps({"format": 1, "device": device, "cases": cases}, indent=1) + "\n"
-        )
-        draft.replace(options.json)
+        text = json.dumps({"format": 1, "device": device, "cases": cases}, indent=1)
+        write_whole(options.json, text + "\n")
     return 0 if cases and all(each["verified"] for each in cases) else 1
 
 

@@ -169,9 +169,9 @@ def model_down(model: str) -> Iterator[Case]:
     yield _download(_state_dict(model)(), {**contenders, **_tensordict(up=False)})
 
 
-def small_tensors() -> Iterator[Case]:
-    count = 100 if EMULATED else 10_000
-    inputs = _copies(lambda: [each.clone() for each in _noise((count, 1024))])
+def small_tensors(count: int) -> Iterator[Case]:
+    rows = count // 100 if EMULATED else count
+    inputs = _copies(lambda: [each.clone() for each in _noise((rows, 1024))])
     yield _upload(inputs, {"headrace": hr.to_device, "framework": _one_by_one})
 
 

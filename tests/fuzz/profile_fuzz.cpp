@@ -58,6 +58,7 @@ void check_explanation(const profile::trace& run) {
 void check_round_trip(const profile::trace& run) {
   const auto facts_of = [](const profile::trace& whole) {
     std::vector<std::array<std::uint64_t, 13>> facts;
+    facts.reserve(whole.events.size());
     for (const profile::event& each : whole.events) {
       facts.push_back(
           std::apply([](auto... field) { return std::array{static_cast<std::uint64_t>(field)...}; },

@@ -151,7 +151,8 @@ class trace_parser {
     if (entry.at("ph") != "X") return;
     if (++seen_ > most_events) refuse_size(tools::count_text(most_events, "event", "events"));
     const auto nanoseconds = [&entry](const char* key) {
-      return std::llround(1000 * number_in(entry, key, 0, double{most_nanoseconds} / 1000));
+      return std::llround(1000 *
+                          number_in(entry, key, 0, static_cast<double>(most_nanoseconds) / 1000));
     };
     const json& args = entry.at("args");
     event read{

@@ -1,19 +1,13 @@
 #include "doctor/host.hpp"
 
 #include <sched.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <atomic>
-#include <chrono>
-#include <cstring>
 #include <fstream>
-#include <stdexcept>
-#include <thread>
+#include <vector>
 
-#include "common/team.hpp"
 #include "common/text.hpp"
 
 namespace doctor {
@@ -21,7 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using tools::leading_number;
-using tools::MiB;
 
 /// What follows `key` on the first line that starts with it.
 std::string field_of(const fs::path& path, std::string_view key = "") {
@@ -37,13 +30,28 @@ std::uint64_t count_in(const std::string& text) {
   return static_cast<std::uint64_t>(std::max<std::int64_t>(0, leading_number(text).value_or(0)));
 }
 
+/// Of a list such as "0-3,8".
+int cpus_in(const std::string& list) {
+  constexpr std::uint64_t most = 65536;
+  std::uint64_t cpus = 0;
+  for (const std::string& run : tools::split(list, ',')) {
+    cpus = std::min(most, cpus + count_in(run.substr(run.find('-') + 1)) - count_in(run) + 1);
+  }
+  return static_cast<int>(cpus);
+}
+
+template <class Number>
+void tighten(Number& limit, Number other) {
+  if (other != 0 && (limit == 0 || other < limit)) limit = other;
+}
+
 /// The folders of this process's control groups, in both versions, and of their ancestors.
 std::vector<fs::path> control_groups(const fs::path& root) {
   std::vector<fs::path> folders;
   std::ifstream list(root / "proc/self/cgroup");
   for (std::string id, kinds, path;
        std::getline(list, id, ':') && std::getline(list, kinds, ':') && std::getline(list, path);) {
-    folders.push_back(root / "sys/fs/cgroup" / kinds);
+    folders.push_back(root / ("sys/fs/cgroup/" + kinds));
     for (const fs::path& step : fs::path(path).relative_path()) {
       folders.push_back(folders.back() / step);
     }
@@ -56,23 +64,32 @@ void read_limits(const fs::path& group, host_facts& host) {
   const auto quota = count_in(both.empty() ? field_of(group / "cpu.cfs_quota_us") : both);
   const auto period = count_in(both.empty() ? field_of(group / "cpu.cfs_period_us")
                                             : both.substr(both.find(' ') + 1));
-  if (quota != 0 && period != 0) {
-    const double cpus = static_cast<double>(quota) / static_cast<double>(period);
-    if (host.quota_cpus == 0 || cpus < host.quota_cpus) host.quota_cpus = cpus;
+  if (period != 0) {
+    tighten(host.quota_cpus, static_cast<double>(quota) / static_cast<double>(period));
+  }
+  for (const char* name : {"cpuset.cpus.effective", "cpuset.effective_cpus"}) {
+    tighten(host.cpuset_cpus, cpus_in(field_of(group / name)));
   }
   for (const auto& [name, used] :
        {std::pair("memory.max", "anon "), std::pair("memory.limit_in_bytes", "total_rss ")}) {
     const std::uint64_t limit = count_in(field_of(group / name));
     if (limit == 0 || limit >= host.memory_bytes) continue;
-    if (host.memory_limit_bytes == 0 || limit < host.memory_limit_bytes) {
-      host.memory_limit_bytes = limit;
-    }
+    tighten(host.memory_limit_bytes, limit);
     const std::uint64_t taken = std::min(limit, count_in(field_of(group / "memory.stat", used)));
     host.free_memory_bytes = std::min(host.free_memory_bytes, limit - taken);
   }
 }
 
 }  // namespace
+
+int usable_cpus(const host_facts& host, const std::optional<rank_facts>& rank) {
+  double of_all_ranks = host.online_cpus;
+  tighten(of_all_ranks, host.quota_cpus);
+  tighten<double>(of_all_ranks, host.cpuset_cpus);
+  if (rank && rank->share_affinity) tighten<double>(of_all_ranks, host.allowed_cpus);
+  const int share = static_cast<int>(of_all_ranks) / (rank ? rank->local_ranks : 1);
+  return std::max(1, std::min(host.allowed_cpus, share));
+}
 
 host_facts read_host(const std::optional<rank_facts>& rank, const fs::path& root) {
   host_facts host;
@@ -86,10 +103,7 @@ host_facts read_host(const std::optional<rank_facts>& rank, const fs::path& root
   sched_getaffinity(0, sizeof mask, mask.data());
   host.online_cpus = static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
   host.allowed_cpus = CPU_COUNT_S(sizeof mask, mask.data());
-  const double of_all_ranks =
-      host.quota_cpus != 0 ? std::min<double>(host.quota_cpus, host.online_cpus) : host.online_cpus;
-  const int share = static_cast<int>(of_all_ranks) / (rank ? rank->local_ranks : 1);
-  host.usable_cpus = std::max(1, std::min(host.allowed_cpus, share));
+  host.usable_cpus = usable_cpus(host, rank);
 
   const std::string modes = field_of(root / "sys/kernel/mm/transparent_hugepage/enabled");
   if (const auto open = modes.find('['); open != std::string::npos) {
@@ -100,59 +114,6 @@ host_facts read_host(const std::optional<rank_facts>& rank, const fs::path& root
   host.launch_blocking = tools::variable("CUDA_LAUNCH_BLOCKING") == "1";
   host.one_connection = tools::variable("CUDA_DEVICE_MAX_CONNECTIONS") == "1";
   return host;
-}
-
-std::vector<int> thread_counts(int most) {
-  std::vector<int> counts;
-  for (int threads = 1; threads < most; threads *= 2) counts.push_back(threads);
-  counts.push_back(most);
-  return counts;
-}
-
-std::shared_ptr<std::byte> new_pages(std::size_t bytes) {
-  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (data == MAP_FAILED) {
-    throw std::runtime_error("cannot map " + tools::bytes_text(bytes) + " of host memory");
-  }
-  return {static_cast<std::byte*>(data), [bytes](std::byte* pages) { munmap(pages, bytes); }};
-}
-
-memory_traffic::memory_traffic(const host_facts& host)
-    : bytes_(std::clamp(host.free_memory_bytes / 16, 32 * MiB, 1024 * MiB) / MiB * MiB),
-      pages_(new_pages(2 * bytes_)) {
-  madvise(pages_.get(), 2 * bytes_, MADV_HUGEPAGE);
-  std::atomic<std::size_t> next{0};
-  tools::time_on_threads(static_cast<std::size_t>(host.usable_cpus), [&](std::size_t /*thread*/) {
-    for (std::size_t at = 0; (at = next.fetch_add(2 * MiB)) < 2 * bytes_;) {
-      std::memset(pages_.get() + at, 1, 2 * MiB);
-    }
-  });
-}
-
-double memory_traffic::run(int threads, const std::function<void()>& meanwhile) const {
-  using clock = std::chrono::steady_clock;
-  std::atomic<std::size_t> copied{0};
-  std::vector<std::jthread> team;
-  const auto count = static_cast<std::size_t>(threads);
-  const std::size_t share = bytes_ / count;
-  const std::size_t piece = std::min(share, 4 * MiB);
-  team.reserve(count);
-  for (std::size_t nth = 0; nth < count; ++nth) {
-    team.emplace_back([&, from = pages_.get() + (nth * share)](const std::stop_token& stop) {
-      for (std::size_t at = 0; !stop.stop_requested();
-           at = at + (2 * piece) > share ? 0 : at + piece) {
-        std::memcpy(from + bytes_ + at, from + at, piece);
-        copied += piece;
-      }
-    });
-  }
-  const std::size_t before = copied;
-  const auto start = clock::now();
-  meanwhile();
-  const double speed = static_cast<double>(copied - before) /
-                       std::chrono::duration<double>(clock::now() - start).count();
-  for (std::jthread& each : team) each.request_stop();
-  return speed;
 }
 
 }  // namespace doctor

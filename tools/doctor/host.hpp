@@ -1,12 +1,8 @@
-/// What the kernel says of the host, and the speed of its memory.
+/// What the kernel says of the host.
 #pragma once
 
-#include <cstddef>
 #include <filesystem>
-#include <functional>
-#include <memory>
 #include <optional>
-#include <vector>
 
 #include "doctor/facts.hpp"
 
@@ -16,23 +12,7 @@ namespace doctor {
 host_facts read_host(const std::optional<rank_facts>& rank,
                      const std::filesystem::path& root = "/");
 
-/// 1, 2, 4 and so on, and last `most`.
-std::vector<int> thread_counts(int most);
-
-/// Pages that have never been touched.
-std::shared_ptr<std::byte> new_pages(std::size_t bytes);
-
-/// Threads that copy memory, more of it than the caches hold.
-class memory_traffic {
- public:
-  explicit memory_traffic(const host_facts& host);
-
-  /// The bytes a second that so many threads copy while `meanwhile` runs.
-  double run(int threads, const std::function<void()>& meanwhile) const;
-
- private:
-  std::size_t bytes_;
-  std::shared_ptr<std::byte> pages_;
-};
+/// This process's share. The library counts alike, but tells only once it has a GPU.
+int usable_cpus(const host_facts& host, const std::optional<rank_facts>& rank);
 
 }  // namespace doctor

@@ -32,6 +32,7 @@ std::vector<int> parse_cpu_list(std::string_view text) {
     const auto first = parse_integer(ends.front());
     const auto last = parse_integer(ends.back());
     if (!first || !last || *last >= most_cpus) return {};
+    if (!cpus.empty() && *first <= cpus.back()) return {};
     for (auto cpu = *first; cpu <= *last; ++cpu) cpus.push_back(static_cast<int>(cpu));
   }
   return cpus;

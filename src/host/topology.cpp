@@ -23,7 +23,8 @@ std::string node_cpu_list(int node) {
 std::optional<std::int64_t> pci_number(const system_files& files, const std::string& address,
                                        const char* name) {
   const std::string text = files.read("/sys/bus/pci/devices/" + address + "/" + name).value_or("");
-  return parse_integer(text.substr(0, text.find_first_of(". ")));
+  const auto number = parse_integer(text.substr(0, text.find_first_of(". ")));
+  return number < 65536 ? number : std::nullopt;
 }
 
 /// The main thread's CPUs count too, since the caller may be a thread that is bound to one core.

@@ -81,6 +81,16 @@ TEST_F(Machine, GpuGivesItsNodeAndItsLink) {
   EXPECT_EQ(cpus_near(files, 1, {0, 1}), (std::vector{0, 1}));
 }
 
+TEST_F(Machine, NonsenseIsNoAnswer) {
+  const system_files files =
+      with({{"/sys/bus/pci/devices/odd/numa_node", "2147483648"},
+            {"/sys/bus/pci/devices/odd/max_link_speed", "9223372036854775807"},
+            {"/sys/bus/pci/devices/odd/max_link_width", "16"}});
+  EXPECT_EQ(numa_node_of(files, "odd"), std::nullopt);
+  EXPECT_EQ(link_gigabytes_per_second(files, "odd"), std::nullopt);
+  EXPECT_TRUE(parse_cpu_list("0-3,0").empty());
+}
+
 TEST(CpuBudget, IsThisRanksShareOfTheTightestLimit) {
   EXPECT_EQ(cpu_budget({.affinity = 6, .online = 64}), 6);
   EXPECT_EQ(cpu_budget({.affinity = 64, .online = 64, .cgroup = {.quota = 4, .cpuset = 64}}), 4);

@@ -1,6 +1,7 @@
 #include "host/copy_loops.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <vector>
@@ -104,12 +105,16 @@ std::span<const named_copy_loop> copy_loops() {
 }
 
 copy_loop best_copy_loop(store_to target) {
-  if (target == store_to::memory && !streams_to(target)) return copy_portable;
-  copy_loop best = nullptr;
-  for (const named_copy_loop& loop : copy_loops()) {
-    if (loop.target == target) best = loop.run;
-  }
-  return best;
+  // A table, since after a pause each page that a search would touch costs a microsecond.
+  static const auto best = [] {
+    std::array<copy_loop, static_cast<std::size_t>(store_to::own_cache) + 1> by_target{};
+    for (const named_copy_loop& loop : copy_loops()) {
+      const bool unseen = loop.target == store_to::memory && !streams_to(loop.target);
+      by_target[static_cast<std::size_t>(loop.target)] = unseen ? copy_portable : loop.run;
+    }
+    return by_target;
+  }();
+  return best[static_cast<std::size_t>(target)];
 }
 
 void fence_stores() noexcept {

@@ -25,6 +25,11 @@ constexpr std::size_t jump_work(std::size_t run_bytes) {
   return 8 * std::min<std::size_t>(run_bytes, 32);
 }
 
+/// Whether a staged copy leaves the link waiting for the host, however many threads it gets.
+constexpr bool host_is_slower(std::size_t host_work, std::size_t bytes) {
+  return 2 * host_work >= 3 * bytes;
+}
+
 /// A DMA idles the link for some 4 us, which a run of this length makes up for. A kernel moves any
 /// number of runs for one such gap, but takes multiprocessors from the program.
 constexpr bool suits_copy_engine(std::size_t run_bytes) {

@@ -24,6 +24,13 @@ chunk_ramp choose_ramp(const staging_facts& copy) {
   return ramp;
 }
 
+/// For threads that stay well ahead, so that only the gaps between chunks are left to save.
+chunk_ramp in_halves(chunk_ramp ramp) {
+  ramp.most_slots *= 2;
+  ramp.fewest_a_lap = 2;
+  return ramp;
+}
+
 bool is_long_plain_download(const staging_facts& copy) {
   return copy.way == direction::download && copy.bytes > ramp_bytes && copy.host_work == copy.bytes;
 }
@@ -39,14 +46,21 @@ bool has_threads_for(double share, const machine_model& machine) {
   return machine.threads * pace::cautious >= share * machine.link_gigabytes_per_second;
 }
 
+/// How much faster than the link the threads should be.
+double headroom(const staging_facts& copy) {
+  // While chunks are still growing, the link keeps waiting for the host.
+  if (copy.bytes <= ramp_bytes) return 1.5;
+  if (copy.way == direction::download) return 1;
+  // An upload's threads have to gain a lead, and the pace is known only of plain copies.
+  return copy.host_work == copy.bytes ? 1.2 : 1.5;
+}
+
 int choose_threads(const staging_facts& copy, const machine_model& machine, const pace& meter) {
   // Scattered bytes keep a thread waiting for memory, so fewer of them are worth another one.
   const std::size_t share = copy.host_work == copy.bytes ? 64 * KiB : 16 * KiB;
   const auto for_size = static_cast<double>(divide_up(copy.host_work, share));
-  // While chunks are still growing, the link keeps waiting for the host.
-  const double headroom = copy.bytes <= ramp_bytes ? 1.5 : 1;
   const double effort = static_cast<double>(copy.host_work) / static_cast<double>(copy.bytes);
-  const double for_link = std::ceil(headroom * effort * machine.link_gigabytes_per_second /
+  const double for_link = std::ceil(headroom(copy) * effort * machine.link_gigabytes_per_second /
                                     meter.gigabytes_per_second());
   // Faulting pages in is bound by the CPUs, not by the link.
   const double useful = copy.untouched ? for_size : std::min(for_size, for_link);
@@ -54,16 +68,19 @@ int choose_threads(const staging_facts& copy, const machine_model& machine, cons
 }
 
 /// A store leaves a core's cache once that core has moved about as much again as the cache holds.
-/// So plain stores will do where the ring lets the threads get that far ahead of the DMA, and where
-/// that much of the copy is still to come.
-std::size_t spilled_bytes(const staging_facts& copy, const machine_model& machine) {
-  if (copy.way != direction::upload || copy.bytes <= ramp_bytes / 2 ||
+/// So ordinary stores will do where the threads are that far ahead of the DMA. At the end of a copy
+/// they never are, and at its start it pays to wait for that only if the link has time to spare.
+extent choose_spilled(const staging_facts& copy, const machine_model& machine) {
+  const bool link_waits = host_is_slower(copy.host_work, copy.bytes);
+  if (copy.way != direction::upload || copy.bytes <= ramp_bytes / (link_waits ? 2 : 1) ||
       !machine.stores_to_shared_cache || !has_threads_for(0.5, machine)) {
-    return 0;
+    return {};
   }
   const auto threads = static_cast<std::size_t>(choose_threads(copy, machine, machine.long_upload));
   const std::size_t lead = threads * machine.own_cache_bytes;
-  return lead != 0 && lead <= copy.lane_bytes ? copy.bytes - lead : 0;
+  if (lead == 0 || lead > copy.lane_bytes) return {};
+  const std::size_t start = link_waits ? 0 : lead;
+  return {.offset = start, .size = copy.bytes - lead - start};
 }
 
 /// Small pieces let all the threads work on the first chunk; large ones cost fewer claims.
@@ -83,19 +100,20 @@ store_to choose_target(const staging_facts& copy, const machine_model& machine) 
 }
 
 staging_plan plan_staging(const staging_facts& copy, machine_model& machine) {
-  const chunk_ramp ramp = choose_ramp(copy);
+  chunk_ramp ramp = choose_ramp(copy);
   if (copy.alone) return {.way = copy.way, .ramp = ramp};
 
   const store_to target = choose_target(copy, machine);
-  const std::size_t spilled = spilled_bytes(copy, machine);
-  pace& meter = spilled != 0 ? machine.long_upload : meter_for(copy, target, machine);
+  const extent spilled = choose_spilled(copy, machine);
+  if (spilled.offset != 0) ramp = in_halves(ramp);
+  pace& meter = spilled.size != 0 ? machine.long_upload : meter_for(copy, target, machine);
   return {.way = copy.way,
           .target = target,
           .threads = choose_threads(copy, machine, meter),
           .piece_bytes = choose_piece(copy),
           .ramp = ramp,
           .meter = copy.untouched || copy.host_work != copy.bytes ? nullptr : &meter,
-          .spilled_bytes = spilled};
+          .spilled = spilled};
 }
 
 std::size_t next_chunk(const chunk_ramp& ramp, const chunk_position& at) {
@@ -103,7 +121,8 @@ std::size_t next_chunk(const chunk_ramp& ramp, const chunk_position& at) {
   const auto earlier_chunks = static_cast<std::size_t>(std::sqrt(2 * at.done));
   return std::min({ramp.first_slots + earlier_chunks + (at.done * ramp.rise_percent / 100),
                    std::max(ramp.last_slots, left * ramp.fall_percent / 100), ramp.most_slots,
-                   divide_up(at.ring_slots, 4), at.ring_slots - at.ring_index, left});
+                   divide_up(at.ring_slots, ramp.fewest_a_lap), at.ring_slots - at.ring_index,
+                   left});
 }
 
 std::vector<std::size_t> lane_sizes(std::size_t budget_bytes) {

@@ -33,6 +33,7 @@ struct chunk_ramp {
   std::size_t last_slots = 1;
   std::size_t fall_percent = 100;  ///< A longer chunk takes at most this much of what is left.
   std::size_t most_slots = 1;
+  std::size_t fewest_a_lap = 4;
 };
 
 struct staging_plan {
@@ -42,15 +43,15 @@ struct staging_plan {
   std::size_t piece_bytes = slot_bytes;  ///< Divides `slot_bytes`.
   chunk_ramp ramp{};
   pace* meter = nullptr;  ///< Where to report how fast pieces move, if anywhere.
-  /// So many bytes at the start of an upload go to `shared_cache_later`, and not to `target`.
-  std::size_t spilled_bytes = 0;
+  extent spilled{};       ///< The part of an upload that goes to `shared_cache_later` instead.
 
   [[nodiscard]] store_to target_at(std::size_t offset) const noexcept {
-    return offset < spilled_bytes ? store_to::shared_cache_later : target;
+    return spilled.contains(offset) ? store_to::shared_cache_later : target;
   }
   /// Whether the piece at `offset` is one of the few that are timed.
   [[nodiscard]] bool timed_at(std::size_t offset) const noexcept {
-    return meter != nullptr && offset / piece_bytes % 16 == 8 && target_at(offset) == target_at(0);
+    return meter != nullptr && offset / piece_bytes % 16 == 8 &&
+           (spilled.size == 0 || spilled.contains(offset));
   }
 };
 
@@ -92,7 +93,7 @@ struct chunk_position {
 };
 
 /// The length of the next chunk, in slots. It never wraps around the ring, and it leaves the host
-/// most of the ring to work on meanwhile.
+/// the rest of the ring to work on meanwhile.
 std::size_t next_chunk(const chunk_ramp& ramp, const chunk_position& at);
 
 }  // namespace headrace::detail

@@ -47,8 +47,8 @@ class payload {
   /// For an upload that reads a step, and then stores it. If that leaves the link waiting, the
   /// stores that cost a thread least are the better ones.
   [[nodiscard]] store_to stepwise(store_to target) const noexcept {
-    const bool host_is_slower = 2 * host_work() >= 3 * bytes();
-    return target == store_to::shared_cache && host_is_slower ? store_to::memory : target;
+    const bool link_waits = host_is_slower(host_work(), bytes());
+    return target == store_to::shared_cache && link_waits ? store_to::memory : target;
   }
 };
 

@@ -46,20 +46,25 @@ TEST(Lanes, UseTheBudgetAndNeverExceedIt) {
 
 TEST(Chunks, CoverAnyCopyWithoutWrappingOrCrowdingTheRing) {
   auto random = make_random();
-  machine_model machine{.threads = 8, .link_gigabytes_per_second = 64};
+  machine_model machine{.threads = 8,
+                        .link_gigabytes_per_second = 64,
+                        .stores_to_shared_cache = true,
+                        .own_cache_bytes = MiB};
   for (int trial = 0; trial < 2000; ++trial) {
     const std::size_t ring = (std::size_t{8} << (random() % 5)) - 1;
     const std::size_t total = 1 + (random() % (std::size_t{4096} >> (random() % 12)));
     const std::size_t start = random() % ring;
-    const staging_plan plan = plan_staging(
-        {.way = trial % 2 == 0 ? upload : download, .bytes = total * slot_bytes}, machine);
+    const staging_plan plan = plan_staging({.way = trial % 2 == 0 ? upload : download,
+                                            .bytes = total * slot_bytes,
+                                            .lane_bytes = (ring + 1) * slot_bytes},
+                                           machine);
     ASSERT_EQ(slot_bytes % plan.piece_bytes, 0);
     for (std::size_t done = 0; done < total;) {
       const std::size_t index = (start + done) % ring;
       const std::size_t slots = next_chunk(
           plan.ramp, {.done = done, .total = total, .ring_index = index, .ring_slots = ring});
       ASSERT_GE(slots, 1);
-      ASSERT_LE(slots, ring / 2);
+      ASSERT_LE(slots, (ring + 1) / 2);
       ASSERT_LE(index + slots, ring);
       done += slots;
       ASSERT_LE(done, total);
@@ -103,16 +108,18 @@ TEST(Stores, AreLeftToSpillOnlyWhereTheRingAndTheCopyOutlastTheCoresCaches) {
                         .stores_to_shared_cache = true,
                         .own_cache_bytes = 2 * MiB};
   const auto spilled = [&](const staging_facts& copy) {
-    return plan_staging(copy, machine).spilled_bytes;
+    return plan_staging(copy, machine).spilled.size;
   };
-  EXPECT_EQ(spilled({.bytes = GiB}), GiB - (32 * MiB));
-  EXPECT_EQ(spilled({.bytes = 64 * MiB}), 0);
+  EXPECT_EQ(spilled({.bytes = GiB}), GiB - (64 * MiB));
+  EXPECT_EQ(spilled({.bytes = 128 * MiB}), 0);
+  EXPECT_EQ(spilled({.bytes = 128 * MiB, .host_work = 256 * MiB}), 96 * MiB);
   EXPECT_EQ(spilled({.way = download, .bytes = GiB}), 0);
   EXPECT_EQ(spilled({.bytes = GiB, .lane_bytes = 16 * MiB}), 0);
 
-  for (int n = 0; n < 200; ++n) machine.long_upload.note(8500, std::chrono::microseconds(1));
+  for (int n = 0; n < 200; ++n) machine.long_upload.note(10000, std::chrono::microseconds(1));
   const staging_plan plan = plan_staging({.bytes = GiB, .lane_bytes = 16 * MiB}, machine);
   EXPECT_EQ(plan.threads, 8);
+  EXPECT_EQ(plan.target_at(15 * MiB), store_to::shared_cache);
   EXPECT_EQ(plan.target_at(GiB - (17 * MiB)), store_to::shared_cache_later);
   EXPECT_EQ(plan.target_at(GiB - (16 * MiB)), store_to::shared_cache);
   machine.own_cache_bytes = 0;

@@ -8,7 +8,7 @@
 namespace bench {
 
 struct options {
-  std::vector<std::string> groups;  ///< With no group and no case, `copy` and `shape` run.
+  std::vector<std::string> groups;  ///< With no group and no case, `copy`, `shape` and `flow`.
   std::vector<std::string> cases;
   std::optional<std::string> device;
   std::optional<std::string> json;

@@ -42,7 +42,7 @@ struct gpu_facts {
 
 struct context {
   void* handle = nullptr;
-  std::uint64_t id = 0;  ///< Changes when the GPU is reset, which the handle may not.
+  std::uint64_t id = 0;  ///< Unique in the process. A reset changes it, and perhaps not the handle.
   int gpu = 0;
   bool primary = true;  ///< The context that the CUDA runtime and the frameworks share.
 };

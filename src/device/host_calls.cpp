@@ -61,9 +61,10 @@ void run_host_call(void* number) noexcept {
 
 void queue_host_call(std::function<void()> function, const context& where, stream_handle stream) {
   host_call_registry& registry = host_call_registry::all();
-  host_call call{.function = std::move(function),
-                 .stream = the_driver().stream_id(stream),
-                 .context = where.id};
+  host_call call;
+  call.function = std::move(function);
+  call.stream = the_driver().stream_id(stream);
+  call.context = where.id;
   std::uintptr_t number = 0;
   {
     const std::scoped_lock lock(registry.mutex);

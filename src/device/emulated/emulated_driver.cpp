@@ -29,8 +29,13 @@ using graph_commands = std::vector<std::function<void()>>;
 /// What this thread has captured, if it is capturing. The emulation has one capture a thread.
 thread_local graph_commands* captured = nullptr;
 
+std::uint64_t new_context_id() noexcept {
+  static std::atomic<std::uint64_t> last{0};
+  return ++last;
+}
+
 struct gpu_state {
-  std::atomic<std::uint64_t> context_id{1};
+  std::atomic<std::uint64_t> context_id{new_context_id()};
   std::atomic<bool> lost{false};
   turnstile issue_order;
 };
@@ -296,7 +301,7 @@ class emulation final : public emulated_driver {
     streams_.drain(gpu);
     memory_.release_all(gpu);
     streams_.forget(gpu);
-    ++gpu_at(gpu).context_id;
+    gpu_at(gpu).context_id = new_context_id();
     gpu_at(gpu).lost = false;
   }
 

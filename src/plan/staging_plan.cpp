@@ -24,13 +24,6 @@ chunk_ramp choose_ramp(const staging_facts& copy) {
   return ramp;
 }
 
-/// For threads that stay well ahead, so that only the gaps between chunks are left to save.
-chunk_ramp in_halves(chunk_ramp ramp) {
-  ramp.most_slots *= 2;
-  ramp.fewest_a_lap = 2;
-  return ramp;
-}
-
 bool is_long_plain_download(const staging_facts& copy) {
   return copy.way == direction::download && copy.bytes > ramp_bytes && copy.host_work == copy.bytes;
 }
@@ -70,17 +63,31 @@ int choose_threads(const staging_facts& copy, const machine_model& machine, cons
 /// A store leaves a core's cache once that core has moved about as much again as the cache holds.
 /// So ordinary stores will do where the threads are that far ahead of the DMA. At the end of a copy
 /// they never are, and at its start it pays to wait for that only if the link has time to spare.
-extent choose_spilled(const staging_facts& copy, const machine_model& machine) {
+void allow_spilling(staging_plan& plan, const staging_facts& copy, machine_model& machine) {
   const bool link_waits = host_is_slower(copy.host_work, copy.bytes);
   if (copy.way != direction::upload || copy.bytes <= ramp_bytes / (link_waits ? 2 : 1) ||
       !machine.stores_to_shared_cache || !has_threads_for(0.5, machine)) {
-    return {};
+    return;
   }
-  const auto threads = static_cast<std::size_t>(choose_threads(copy, machine, machine.long_upload));
-  const std::size_t lead = threads * machine.own_cache_bytes;
-  if (lead == 0 || lead > copy.lane_bytes) return {};
+  const auto lead_of = [&](int threads) {
+    return static_cast<std::size_t>(threads) * machine.own_cache_bytes;
+  };
+  int threads = choose_threads(copy, machine, machine.long_upload);
+  // That pace is measured only while spilling. A crew that suffices without also suffices with it.
+  if (lead_of(threads) > copy.lane_bytes) threads = plan.threads;
+  const std::size_t lead = lead_of(threads);
+  if (lead == 0 || lead > copy.lane_bytes) return;
+
   const std::size_t start = link_waits ? 0 : lead;
-  return {.offset = start, .size = copy.bytes - lead - start};
+  plan.spilled = {.offset = start, .size = copy.bytes - lead - start};
+  plan.threads = threads;
+  if (plan.meter != nullptr) plan.meter = &machine.long_upload;
+  // With threads that stay ahead, only the gaps between chunks are left to save. Longer chunks
+  // shorten the lead, so they need a ring with room to spare.
+  if (!link_waits && lead <= copy.lane_bytes / 4 * 3) {
+    plan.ramp.most_slots *= 2;
+    plan.ramp.fewest_a_lap = 2;
+  }
 }
 
 /// Small pieces let all the threads work on the first chunk; large ones cost fewer claims.
@@ -100,20 +107,19 @@ store_to choose_target(const staging_facts& copy, const machine_model& machine) 
 }
 
 staging_plan plan_staging(const staging_facts& copy, machine_model& machine) {
-  chunk_ramp ramp = choose_ramp(copy);
+  const chunk_ramp ramp = choose_ramp(copy);
   if (copy.alone) return {.way = copy.way, .ramp = ramp};
 
   const store_to target = choose_target(copy, machine);
-  const extent spilled = choose_spilled(copy, machine);
-  if (spilled.offset != 0) ramp = in_halves(ramp);
-  pace& meter = spilled.size != 0 ? machine.long_upload : meter_for(copy, target, machine);
-  return {.way = copy.way,
-          .target = target,
-          .threads = choose_threads(copy, machine, meter),
-          .piece_bytes = choose_piece(copy),
-          .ramp = ramp,
-          .meter = copy.untouched || copy.host_work != copy.bytes ? nullptr : &meter,
-          .spilled = spilled};
+  pace& meter = meter_for(copy, target, machine);
+  staging_plan plan{.way = copy.way,
+                    .target = target,
+                    .threads = choose_threads(copy, machine, meter),
+                    .piece_bytes = choose_piece(copy),
+                    .ramp = ramp,
+                    .meter = copy.untouched || copy.host_work != copy.bytes ? nullptr : &meter};
+  allow_spilling(plan, copy, machine);
+  return plan;
 }
 
 std::size_t next_chunk(const chunk_ramp& ramp, const chunk_position& at) {

@@ -116,8 +116,12 @@ TEST(Stores, AreLeftToSpillOnlyWhereTheRingAndTheCopyOutlastTheCoresCaches) {
   EXPECT_EQ(spilled({.way = download, .bytes = GiB}), 0);
   EXPECT_EQ(spilled({.bytes = GiB, .lane_bytes = 16 * MiB}), 0);
 
-  for (int n = 0; n < 200; ++n) machine.long_upload.note(10000, std::chrono::microseconds(1));
-  const staging_plan plan = plan_staging({.bytes = GiB, .lane_bytes = 16 * MiB}, machine);
+  staging_plan plan;
+  for (int n = 0; n < 400; ++n) {
+    plan = plan_staging({.bytes = GiB, .lane_bytes = 16 * MiB}, machine);
+    plan.meter->note(10000, std::chrono::microseconds(1));
+  }
+  EXPECT_EQ(plan.meter, &machine.long_upload);
   EXPECT_EQ(plan.threads, 8);
   EXPECT_EQ(plan.target_at(15 * MiB), store_to::shared_cache);
   EXPECT_EQ(plan.target_at(GiB - (17 * MiB)), store_to::shared_cache_later);

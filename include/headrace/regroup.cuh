@@ -192,9 +192,9 @@ class regrouper {
   }
 
   /// Sorts the active items by `key_of(const Item&)`, a device function that returns a key or
-  /// `finished`. Those of one key keep their order. The call waits for `stream`, since it brings
-  /// the groups' sizes to the host; nothing else crosses the link. After a bad key, nothing has
-  /// changed.
+  /// `finished`. Those of one key keep their order. The call does `stream.synchronize()`, since it
+  /// brings the groups' sizes to the host; nothing else crosses the link. After a bad key, nothing
+  /// has changed.
   template <class KeyOf>
   void regroup(KeyOf key_of, stream_ref stream = {}) {
     namespace sort = detail::regrouping;
@@ -234,8 +234,8 @@ class regrouper {
 
     check(cudaMemcpyAsync(items_.data(), spare_.data(), count * sizeof(Item),
                           cudaMemcpyDeviceToDevice, stream));
-    stream.synchronize();
     std::copy_n(found, starts_.size(), starts_.begin());
+    stream.synchronize();
   }
 
  private:

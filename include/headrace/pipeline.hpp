@@ -54,7 +54,7 @@ class HEADRACE_API chunk_error : public error {
   chunk_error(errc code, const std::string& message, std::size_t chunk)
       : error(code, message), chunk_(chunk) {}
 
-  [[nodiscard]] std::size_t chunk() const noexcept { return chunk_; }
+  [[nodiscard]] std::size_t chunk_index() const noexcept { return chunk_; }
 
  private:
   std::size_t chunk_;

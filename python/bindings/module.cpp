@@ -41,6 +41,7 @@ void bind_errors(const nb::module_& core) {
       "`code` is \"no_device\" if there is no GPU, \"device_failure\" if it has failed, and "
       "\"invalid_state\" if it cannot be used from here.",
       PyExc_RuntimeError, nullptr));
+  type.attr("code") = nb::none();  // For one that is made anew, as a DataLoader does.
   core.attr("Error") = type;
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* own_type) {

@@ -20,8 +20,8 @@ from ._transfers import GpuLike
 def map_chunks(
     fn: Callable[..., Any],
     inputs: Any,
-    out: Any = None,
     *,
+    out: Any = None,
     device: Any = None,
     like: GpuLike = None,
     chunk_bytes: int = 64 * 2**20,

@@ -6,7 +6,7 @@ from typing import Any, Literal
 version: str
 
 class Error(RuntimeError):
-    code: Literal["no_device", "device_failure", "invalid_state"]
+    code: Literal["no_device", "device_failure", "invalid_state"] | None
 
 def is_emulated() -> bool: ...
 def current_device() -> int: ...

@@ -83,7 +83,7 @@ def tensors_with_out(count):
 
 def map_in_place(count):
     arrays = columns(count)
-    return lambda: hr.map_chunks(lambda *chunks: list(chunks), arrays, arrays)
+    return lambda: hr.map_chunks(lambda *chunks: list(chunks), arrays, out=arrays)
 
 
 CALLS = {

@@ -181,3 +181,7 @@ def test_the_benchmark_checks_bytes_and_claims_no_speed(tmp_path):
 def test_the_package_starts_the_command():
     code = "import sys, headrace._command as it; sys.argv[1:] = ['--version']; it.main()"
     assert succeeds(code) == f"headrace {hr.__version__}\n"
+
+
+def test_an_error_made_from_its_message_has_no_code():
+    assert hr.Error("as a DataLoader raises it again").code is None

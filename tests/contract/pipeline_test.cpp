@@ -199,7 +199,7 @@ TEST(Pipeline, AnExceptionArrivesWithItsChunkAfterTheEarlierOnesAreDone) {
         {.chunk_bytes = 2 * KiB});
     ADD_FAILURE() << "nothing was thrown";
   } catch (const hr::chunk_error& problem) {
-    EXPECT_TRUE(problem.chunk() == 7 && problem.code() == errc::callback_failed);
+    EXPECT_TRUE(problem.chunk_index() == 7 && problem.code() == errc::callback_failed);
     EXPECT_STREQ(problem.what(), "pipeline: chunk 7, in the launch: no luck");
     EXPECT_THROW(std::rethrow_if_nested(problem), std::domain_error);
   }

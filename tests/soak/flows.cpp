@@ -47,7 +47,7 @@ hr::item_key services::step(hr::item_key key, const item& result) {
   const bool flipped = key != 1;
   const std::uint64_t offset = (flipped ? ~result.offset : result.offset) % all_.largest;
   const std::byte* const expected = &(flipped ? pool.flipped : pool.plain)[offset];
-  if (auto outcome = same(result.payload, {expected, result.payload.size()}); !outcome) {
+  if (const auto outcome = same(result.payload, {expected, result.payload.size()}); !outcome) {
     all_.expect(outcome, "a batcher's item");
   }
   if (key < 2) return key + 1;

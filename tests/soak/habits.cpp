@@ -33,7 +33,9 @@ void free_by_runtime(world& all, dice& choose, std::span<std::byte> pages) {
   expect_cuda(all, cudaFreeHost(memory), "cudaFreeHost");
   expect_cuda(all, cudaHostRegister(pages.data(), pages.size(), 0), "cudaHostRegister");
   expect_cuda(all, cudaHostUnregister(pages.data()), "cudaHostUnregister");
-  if (choose.one_in(8)) launch_unused_kernel(kernels_used++, cudaStreamPerThread);
+  if (kernels_used == 0 || choose.one_in(24)) {
+    launch_unused_kernel(kernels_used++, cudaStreamPerThread);
+  }
   expect_cuda(all, cudaGetLastError(), "a first launch");
   cudaThreadExchangeStreamCaptureMode(&mode);
 }
@@ -95,15 +97,43 @@ void capture_globally(world& all, dice& choose) {
   cudaGraphDestroy(graph);
 }
 
-void fill_the_gpu(world& all, dice& choose) {
+void fill_the_gpu(const world& all, dice& choose) {
   thread_local const hr::stream stream;
   for (std::size_t left = choose.below(50); left != 0; --left) launch_wide_spin(500us, stream);
   stream.synchronize();
   pause_up_to(all, 200ms, choose);
 }
 
+void copy_at_length(world& all, dice& choose) {
+  constexpr std::size_t most = 200 * MiB;
+  thread_local const hr::stream stream;
+  thread_local hr::device_buffer gpu(most);
+  thread_local bytes sent(most);
+  const std::size_t words = (most - choose.below(64 * MiB)) / 2;
+  const byte_view period = byte_view(all.pool(2).plain).subspan(2 * choose.below(KiB));
+  for (std::size_t at = 0; at < most; at += period.size()) {
+    std::memcpy(&sent[at], period.data(), std::min(period.size(), most - at));
+  }
+  guarded_host received(2 * words);
+  const hr::view from(sent.data(), hr::dtype::u16, {words});
+  const hr::view on_gpu(gpu.data(), choose.one_in(4) ? hr::dtype::u8 : hr::dtype::u16, {words});
+  const hr::view to(received.data(), hr::dtype::u16, {words});
+  const hr::copy_options options{.pack = choose.one_in(4)};
+  queue_slow_work(stream);
+  if (choose.one_in(2)) {
+    hr::copy(on_gpu, from, stream, options);
+    hr::copy(to, on_gpu, stream);
+  } else {
+    const hr::transfer up = hr::copy_async(on_gpu, from, stream, options);
+    hr::copy_async(to, on_gpu, stream).wait();
+  }
+  all.expect(received.holds(byte_view(sent).first(2 * words)), "a long copy");
+  all.counts.bytes += 2 * words * size_of(on_gpu.type());
+  pause_up_to(all, 500ms, choose);
+}
+
 /// One fault at a time: to Headrace, two waits that fail in a row mean that the GPU has stopped.
-void inject_fault(world& all, dice& choose) {
+void inject_fault(const world& all, dice& choose) {
   emulation().pin_limit = choose.one_in(4) ? emulation().pinned_bytes() : SIZE_MAX;
   const std::uint64_t errors = all.counts.errors;
   emulation().calls_until_fault = static_cast<std::int64_t>(1 + choose.below(500));

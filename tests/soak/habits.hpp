@@ -9,7 +9,9 @@ void fork_a_child(world& all, dice& choose);
 
 // These need a real GPU.
 void capture_globally(world& all, dice& choose);
-void fill_the_gpu(world& all, dice& choose);
+void fill_the_gpu(const world& all, dice& choose);
+/// Copies of more than 128 MiB are planned differently.
+void copy_at_length(world& all, dice& choose);
 
 /// Makes one call of the emulated device fail, or changes its limit on pins.
-void inject_fault(world& all, dice& choose);
+void inject_fault(const world& all, dice& choose);

@@ -4,7 +4,7 @@
 
 #include "soak/world.hpp"
 
-using habit = void (*)(world&, dice&);
+using habit = std::function<void(world&, dice&)>;
 
 /// Runs 16 threads of transfers, one that stalls a stream now and then, and one for each habit,
 /// until `meanwhile` returns. All that they made is gone afterwards. If any of them is stuck for

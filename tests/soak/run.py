@@ -40,7 +40,7 @@ def run(options, test, seconds, nth=0, status=0, prefix=(), **variables):
         errors="replace",
         check=False,
     )
-    if result.returncode != status:
+    if result.returncode != status or (status == 0 and "PASSED  ] 1 test" not in result.stdout):
         return False, f"status {result.returncode} with seed {seed}\n{result.stdout}"
     lines = [line for line in result.stdout.splitlines() if not line.startswith(("[", "Note"))]
     return True, "\n".join(lines)

@@ -1,6 +1,7 @@
 /// Every API at once, for as long as `run.py` asks through the environment.
 #include <malloc.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <deque>
 #include <filesystem>
@@ -14,6 +15,7 @@
 
 namespace {
 
+using hr::detail::divide_up;
 using hr::detail::environment_bytes;
 using hr::detail::environment_integer;
 using std::chrono::milliseconds;
@@ -54,7 +56,7 @@ class Soak : public testing::Test {
 
   static std::vector<habit> habits() {
     if (hr::is_emulated()) return {free_unpin_and_load, fork_a_child};
-    return {free_unpin_and_load, fork_a_child, capture_globally, fill_the_gpu};
+    return {free_unpin_and_load, fork_a_child, capture_globally, fill_the_gpu, copy_at_length};
   }
 
   /// Returns early after a failure.
@@ -105,16 +107,15 @@ TEST_F(Soak, BesideAHostileProgram) {
   if (!HasFailure()) run_for(time, environment_bytes("SOAK_BYTES").value_or(16 * all.largest));
 
   const hr::engine_stats stats = hr::stats();
-  std::printf("checked %.1f GB in %.0f s; %lu actions; %d trips at once\n",
+  std::printf("checked %.1f GB in %.0f s; %lu actions\n",
               static_cast<double>(all.counts.bytes - bytes_before) / 1e9,
               std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
-              all.counts.actions.load(), all.counts.most_pending.load());
+              all.counts.actions.load());
   std::printf("GB by route: %.1f staged, %.1f direct, %.1f fallback; %.1f by kernel\n",
               static_cast<double>(stats.staged_bytes) / 1e9,
               static_cast<double>(stats.direct_bytes) / 1e9,
               static_cast<double>(stats.fallback_bytes) / 1e9,
               static_cast<double>(stats.kernel_bytes) / 1e9);
-  EXPECT_GT(all.counts.most_pending, lanes);
   EXPECT_GT(stats.staged_bytes, 0);
   EXPECT_LE(stats.pinned_bytes, 128 * MiB);
   expect_no_leak(before);
@@ -144,17 +145,21 @@ TEST_F(Soak, BesideAStalledStream) {
   };
   travel_for(0ms);  // The first launch of a kernel would wait for the stall.
 
-  const byte_view sent = byte_view(all.pool(1).plain).first(all.largest);
+  const byte_view sent = byte_view(all.pool(1).plain).first(std::min(all.largest, 4 * MiB));
   guarded_device device(sent.size());
   guarded_host received(sent.size());
   const std::uint64_t before = all.counts.bytes;
   stall held(streams[0]);
-  const hr::transfer up = hr::copy_async(device.data(), sent.data(), sent.size(), streams[0]);
-  const hr::transfer down = hr::copy_async(received.data(), device.data(), sent.size(), streams[0]);
+  std::vector<hr::transfer> pending;  // Twice as many as there are lanes.
+  for (std::size_t at = 0; at < sent.size(); at += divide_up(sent.size(), lanes)) {
+    const std::size_t size = std::min(divide_up(sent.size(), lanes), sent.size() - at);
+    pending.push_back(hr::copy_async(device.data() + at, &sent[at], size, streams[0]));
+    pending.push_back(hr::copy_async(received.data() + at, device.data() + at, size, streams[0]));
+  }
   travel_for(std::min<milliseconds>(time, 5s));
-  EXPECT_FALSE(up.ready());
+  EXPECT_TRUE(std::ranges::none_of(pending, &hr::transfer::ready));
   held.release();
-  down.wait();
+  pending.back().wait();
   EXPECT_TRUE(received.holds(sent));
   std::printf("checked %.1f GB during the stall\n",
               static_cast<double>(all.counts.bytes - before) / 1e9);

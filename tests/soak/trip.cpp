@@ -139,8 +139,6 @@ void trip::send(const leg& way) {
 
 void trip::start(hr::engine* engine, std::chrono::microseconds delay) {
   under_way_ = true;
-  const int pending = ++all_.counts.pending;
-  if (pending > all_.counts.most_pending) all_.counts.most_pending = pending;
   engine_ = engine;
   last_stream_ = stream_;
   choose_shape();
@@ -211,7 +209,6 @@ void trip::finish() {
   transfers_.clear();
   fresh_.reset();
   under_way_ = false;
-  --all_.counts.pending;
 }
 
 void trip::abandon() noexcept {
@@ -222,5 +219,4 @@ void trip::abandon() noexcept {
   drain(last_stream_);
   all_.expect(holds_only(guarded_, poison), "after an error");
   fresh_.reset();
-  --all_.counts.pending;
 }

@@ -40,8 +40,6 @@ struct tally {
   std::atomic<std::uint64_t> bytes{0};  ///< That have crossed the link, and were checked.
   std::atomic<std::uint64_t> actions{0};
   std::atomic<std::uint64_t> errors{0};
-  std::atomic<int> pending{0};
-  std::atomic<int> most_pending{0};
 };
 
 class world {

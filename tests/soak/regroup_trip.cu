@@ -23,7 +23,12 @@ std::size_t regroup_trip(world& all, dice& choose, hr::stream_ref stream) {
   hr::copy(groups.items().data(), items.data(), size, stream);
   groups.regroup(low_bits{}, stream);
   hr::copy(sorted.data(), groups.items().data(), size, stream);
-  std::ranges::stable_sort(items, {}, low_bits{});
-  all.expect(testing::AssertionResult(sorted == items), "regrouping");
+  std::vector<std::uint32_t> expected;
+  for (hr::item_key key = 0; key < 8; ++key) {
+    for (const std::uint32_t item : items) {
+      if (low_bits{}(item) == key) expected.push_back(item);
+    }
+  }
+  all.expect(testing::AssertionResult(sorted == expected), "regrouping");
   return 2 * size;
 }

@@ -8,6 +8,7 @@ from typing import Any
 from . import _core, _elements, _frameworks
 from ._arrays import Arrays, host_arrays
 from ._elements import Element
+from ._frames import FrameTable, runs_of_like_frames, table_of
 from ._frameworks.base import Framework, Shape
 from ._leg import Leg
 from ._move import Move
@@ -104,16 +105,29 @@ def stack(
             _elements.check_cast(each, element)
         sources = Arrays(_cast_on_host(sources.objects, element, framework), path)
 
+    tables: list[FrameTable] = []  # The batch only points to their rows.
+
     def fill(batch: _core.Batch, memory: _core.Array) -> None:
         step, *strides = (memory.strides[order.index(axis)] for axis in range(len(order)))
         factor = 1.0 if scale is None else float(scale)
+
+        def place(index: int, shape: Shape, steps: list[int]) -> _core.Array:
+            address = memory.address + index * step
+            return _core.Array(address, element.size, shape, steps, memory.device)
+
+        located = [sources.memory[index] for index in range(len(sources.objects))]
         for group in sources.groups:
-            for index in group.members:
-                address = memory.address + index * step
-                place = _core.Array(address, element.size, first.shape, strides, memory.device)
-                batch.add(
-                    place, sources.memory[index], element.for_core(), group.for_core(), factor
-                )
+            change = element.for_core(), group.for_core(), factor
+            keeps_bits = group.traits.element == element and factor == 1
+            for run in runs_of_like_frames(located, group.members):
+                alike = located[run.start : run.stop]
+                if len(run) == 1 or (keeps_bits and list(alike[0].strides) == strides):
+                    for index, frame in zip(run, alike, strict=True):
+                        batch.add(place(index, first.shape, strides), frame, *change)
+                    continue
+                tables.append(table := table_of(alike, group.traits.element.size))
+                places = place(run.start, (len(run), *first.shape), [step, *strides])
+                batch.add(places, table.memory, *change, rows=_core.locate(table.rows, None))
 
     shape = (len(sources.objects), *first.shape)
     return _assemble(tuple(shape[axis] for axis in order), element, framework, target, fill)

@@ -1,6 +1,7 @@
 """Every layout and type of NumPy's gives NumPy's values."""
 
 import math
+import mmap
 
 import ml_dtypes
 import numpy as np
@@ -146,6 +147,26 @@ def test_stack_scales_and_takes_a_frames_own_axes():
     same(peek(hr.stack(frames, permute=(-1, 0, 1), scale=-1 / 255)), scaled)
     halves = hr.stack(iter(frames), dtype="f2", permute=(0, 3, 1, 2), scale=-1 / 255)
     same(peek(halves), scaled.astype("f2"))
+
+
+@pytest.mark.parametrize("dtype", ["u2", "f4"])
+def test_stack_sends_like_frames_in_one_call_wherever_they_lie(dtype):
+    shape = (150, 101, 3)
+    mapped = [np.frombuffer(mmap.mmap(-1, 100_000), "u2", math.prod(shape), 6) for _ in range(4)]
+    frames = [each.reshape(shape) for each in mapped]
+    for frame in frames:
+        frame[...] = noise(shape, "u2")
+    frames += [frames[1], frames[0]]
+
+    def stacked():
+        before = hr.stats().copies
+        found = hr.stack(frames, dtype=dtype, permute=(0, 3, 1, 2))
+        same(peek(found), np.stack(frames).transpose(0, 3, 1, 2).astype(dtype))
+        return hr.stats().copies - before
+
+    assert stacked() == 1
+    frames[2:2] = [noise(shape, "u2"), frames[0][::-1], frames[1][::-1], noise(shape, "u2")]
+    assert stacked() <= 5
 
 
 def test_stack_and_take_cast_as_numpy_does():

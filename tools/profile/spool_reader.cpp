@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <bit>
+#include <cstring>
 #include <set>
 #include <span>
 #include <system_error>
@@ -20,8 +20,9 @@ namespace {
 // The whole spool is mapped into the program, whose stray writes can put anything anywhere in it.
 
 bool is_well_formed(const event& entry) {
-  return entry.way <= direction::other && entry.memory <= host_memory::managed &&
-         std::bit_cast<std::uint8_t>(entry.untouched) <= 1;
+  std::uint8_t untouched = 0;  // A bool cannot even be read unless it is 0 or 1.
+  std::memcpy(&untouched, &entry.untouched, 1);
+  return entry.way <= direction::other && entry.memory <= host_memory::managed && untouched <= 1;
 }
 
 struct spool_contents {

@@ -79,16 +79,16 @@ class Soak : public testing::Test {
     const auto grown = [](std::size_t now, std::size_t then) {
       return (static_cast<double>(now) - static_cast<double>(then)) / MiB;
     };
-    std::printf("grew by %.1f MiB of heap, %.1f MiB resident and %.1f MiB on the GPU\n",
-                grown(after.heap, before.heap), grown(after.resident, before.resident),
-                grown(after.on_gpu, before.on_gpu));
+    std::printf("grew by %.1f MiB of heap and %.1f MiB resident\n", grown(after.heap, before.heap),
+                grown(after.resident, before.resident));
     EXPECT_EQ(after.files, before.files);
     EXPECT_EQ(after.threads, before.threads);
     EXPECT_LE(after.objects, before.objects + (2 * lanes));  // Each has a pin and an event.
     if (sanitized) return;
     EXPECT_LT(after.heap, before.heap + (16 * MiB));
     EXPECT_LT(after.resident, before.resident + (128 * MiB));
-    if (!environment_integer("SOAK_SHARES_GPU")) {
+    if (!hr::is_emulated() && !environment_integer("SOAK_SHARES_GPU")) {
+      std::printf("grew by %.1f MiB on the GPU\n", grown(after.on_gpu, before.on_gpu));
       EXPECT_LT(after.on_gpu, before.on_gpu + (64 * MiB));
     }
   }

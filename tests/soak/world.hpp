@@ -20,7 +20,7 @@ class dice {
   bool one_in(std::size_t count) { return below(count) == 0; }
   /// From 1 to `most`. Half are of any magnitude, and half are near the top.
   std::size_t size_up_to(std::size_t most) {
-    return 1 + below(one_in(2) ? most : most >> below(std::bit_width(most)));
+    return 1 + below(one_in(2) ? most : most >> below(static_cast<unsigned>(std::bit_width(most))));
   }
   std::mt19937_64& random() { return random_; }
 

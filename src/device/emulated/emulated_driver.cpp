@@ -341,8 +341,15 @@ class emulation final : public emulated_driver {
     return reached;
   }
 
+  /// A real GPU has stopped by the time that it reports a lost context, so a command that is still
+  /// running here ends first.
   void block(const position& point) {
-    begin_call("waiting for the GPU");
+    try {
+      begin_call("waiting for the GPU");
+    } catch (const error&) {
+      if (entered_gpu >= 0 && gpu_at(entered_gpu).lost) point.await();
+      throw;
+    }
     point.await();
     check_context();
   }

@@ -21,10 +21,13 @@ void world::expect(const testing::AssertionResult& result, const std::string& wh
 }
 
 bool world::attempt(const std::function<void()>& action) {
+  // Several threads may catch one exception. TSan is told to trust a release from here.
+  std::exception_ptr held;
   try {
     action();
     return true;
   } catch (const hr::error& problem) {
+    held = std::current_exception();
     if (leaving) {  // In a program that does not catch it, this would replace the exit status.
       std::fprintf(stderr, "thrown during exit: %s\n", problem.what());
       _exit(1);

@@ -115,7 +115,7 @@ def stack(
             address = memory.address + index * step
             return _core.Array(address, element.size, shape, steps, memory.device)
 
-        located = [sources.memory[index] for index in range(len(sources.objects))]
+        located = sources.memories()
         for group in sources.groups:
             change = element.for_core(), group.for_core(), factor
             keeps_bits = group.traits.element == element and factor == 1

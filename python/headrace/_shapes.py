@@ -24,15 +24,18 @@ def _framework_for(sources: Arrays, like: GpuLike) -> Framework:
     )
 
 
+def _leg_to(target: tuple[int | None, Stream | None], framework: Framework) -> Leg:
+    gpu, stream = target
+    return Leg(_frameworks.resolve_gpu(gpu), stream, framework)
+
+
 def _assemble(
     shape: Shape,
     element: Element,
     framework: Framework,
-    target: tuple[int | None, Stream | None],
+    leg: Leg,
     fill: Callable[[_core.Batch, _core.Array], None],
 ) -> Any:
-    gpu, stream = target
-    leg = Leg(_frameworks.resolve_gpu(gpu), stream, framework)
     result, memory = framework.new(shape, element, leg.device, leg.home_for(framework))
     leg.writes(framework, [result], fresh=True)
     if memory.bytes != 0:
@@ -80,7 +83,7 @@ def stack(
             frame's axes alone.
         scale: Multiplies each element, in float32 unless a type needs float64.
 
-    The other arguments are as for `to_device`.
+    The other arguments are as for `to_device`, and so are the casts that do need a copy on the host.
     """
     target = parse_target(device, stream)
     path = "frames[{}]".format
@@ -130,7 +133,8 @@ def stack(
                 batch.add(places, table.memory, *change, rows=_core.locate(table.rows, None))
 
     shape = (len(sources.objects), *first.shape)
-    return _assemble(tuple(shape[axis] for axis in order), element, framework, target, fill)
+    leg = _leg_to(target, framework)
+    return _assemble(tuple(shape[axis] for axis in order), element, framework, leg, fill)
 
 
 def _stacked_element(sources: Arrays, dtype: Any, scale: float | None) -> Element:
@@ -176,16 +180,19 @@ def take(
 ) -> Any:
     """Uploads `table[ids]` from a host table, with no copy on the host.
 
-    `ids` are integers in any shape, and negative ones count from the end. The other arguments are
-    as for `to_device`.
+    `ids` are integers in any shape, and negative ones count from the end. They are read after the
+    stream's earlier work, and no thread may change them during the call. The other arguments are
+    as for `to_device`, and so are the casts that do need a copy on the host.
     """
     target = parse_target(device, stream)
     sources = host_arrays([table], lambda _: "table", target[1])
     rows, group = sources.memory[0], sources.groups[0]
     if not rows.shape:
         raise ValueError("table is 0-d, and so has no rows")
-    numbers = _row_numbers(ids, rows.shape[0], target[1])
     framework = _framework_for(sources, like)
+    leg = _leg_to(target, framework)
+    _core.Event(leg.stream, leg.device).wait()  # Earlier work may have yet to fill the ids.
+    numbers = _row_numbers(ids, rows.shape[0], target[1])
     element = framework.stored_as(group.traits.element if dtype is None else _elements.parse(dtype))
     if not _elements.casts_in_flight(group.traits.element, element):
         picked = sources.objects[0][numbers.flatten()].reshape(numbers.shape + rows.shape[1:])
@@ -202,4 +209,4 @@ def take(
             flat, rows, element.for_core(), group.for_core(), rows=_core.locate(numbers, None)
         )
 
-    return _assemble(numbers.shape + rows.shape[1:], element, framework, target, fill)
+    return _assemble(numbers.shape + rows.shape[1:], element, framework, leg, fill)

@@ -47,6 +47,19 @@ def test_an_upload_is_complete_on_return(side, size):
     same(hr.to_host(Interface.unordered(on_gpu), stream=bystander.handle), expected)
 
 
+@pytest.mark.parametrize("stale", [0, -1, 99])
+@pytest.mark.parametrize(("id_dtype", "dtype"), [("i8", None), ("i4", None), ("i8", "i2")])
+def test_take_reads_ids_that_earlier_work_fills(side, stale, id_dtype, dtype):
+    table, wanted = np.arange(10, dtype="f4"), np.array([1, 2, -3], id_dtype)
+    on_gpu, ids = hr.to_device(wanted), hr.pinned_empty(3, id_dtype)
+    ids[:] = stale
+    pause(side)
+    filling = hr.to_host_async(on_gpu, out=ids, stream=side)
+    found = hr.take(table, ids, dtype=dtype, stream=side)
+    filling.result()
+    same(peek(found), table[wanted].astype(dtype or "f4"))
+
+
 def test_a_future_returns_early_and_can_time_out(side):
     source = noise(3 * MIB)
     pause(side, LONG)

@@ -32,8 +32,9 @@ HEADRACE_API void copy(const view& dst, const view& src, stream_ref stream = {},
                                                const copy_options& options = {});
 
 /// `dst[n] = table[rows[n]]`, from a host table to the GPU. `rows` is one dimension of integers on
-/// the host. Every form reads it before it returns, so if it is pinned, or a
-/// transfer has yet to fill it, even `gather_async` first waits for the stream.
+/// the host. Every form reads it before it returns, so if it is pinned, or a transfer has yet to
+/// fill it, even `gather_async` first waits for the stream. Of `table`, only the named rows are
+/// read.
 HEADRACE_API void gather(const view& dst, const view& table, const view& rows,
                          stream_ref stream = {}, const copy_options& options = {});
 [[nodiscard]] HEADRACE_API transfer gather_async(const view& dst, const view& table,

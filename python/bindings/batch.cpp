@@ -63,6 +63,21 @@ void batch::add(const array& dst, const array& src, const element& to, const ele
   }
 }
 
+void batch::add_frames(const array& dst, std::span<const array* const> frames, const element& to,
+                       const element& from, double scale) {
+  if (frames.empty()) return;
+  // The frames are rows of a table that has one at every byte from the lowest to the highest.
+  const auto [lowest, highest] = std::ranges::minmax(frames, {}, &array::address);
+  std::vector<std::int64_t>& rows = frame_rows_.emplace_back();
+  for (const array* frame : frames) {
+    rows.push_back(static_cast<std::int64_t>(frame->address - lowest->address));
+  }
+  array table = *lowest;  // Its `bytes()` may overflow, and a job with rows never asks for them.
+  const auto last_row = static_cast<std::int64_t>(highest->address - lowest->address);
+  table.axes.insert(table.axes.begin(), {.extent = last_row + 1, .stride = 1});
+  add(dst, table, to, from, scale, rows);
+}
+
 template <class Copy, class Gather>
 void batch::issue(released_gil& gil, const Copy& copy, const Gather& gather) {
   for_each_slice(pieces_, [&](std::span<const hr::piece> slice) {

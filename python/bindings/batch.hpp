@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <optional>
 #include <vector>
 
@@ -27,6 +28,10 @@ class batch {
 
   void add(const array& dst, const array& src, const element& to, const element& from,
            double scale = 1, std::span<const std::int64_t> rows = {});
+  /// `dst[n] = frames[n]` in one gather, for host frames of one shape and layout. It is for `run`
+  /// alone, which first waits for the stream: the gather may not notice that a frame is pinned.
+  void add_frames(const array& dst, std::span<const array* const> frames, const element& to,
+                  const element& from, double scale);
   void add_piece(const hr::piece& piece) { pieces_.push_back(piece); }
   /// Removes the copies that are one range of bytes.
   std::vector<hr::piece> take_pieces() { return std::exchange(pieces_, {}); }
@@ -47,6 +52,7 @@ class batch {
   int device_;
   std::vector<hr::piece> pieces_;
   std::vector<array_job> jobs_;
+  std::list<std::vector<std::int64_t>> frame_rows_;  // Jobs point to them.
   std::vector<hr::transfer> transfers_;
   std::optional<hr::event> end_;  // Also covers what a framework has queued for the call.
   nb::object owners_;

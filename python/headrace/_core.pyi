@@ -111,6 +111,16 @@ class Batch:
     def add_all(
         self, dst: Survey, src: Survey, chosen: list[int], to: Element, source: Element, /
     ) -> None: ...
+    def add_frames(
+        self,
+        dst: Array,
+        src: Survey,
+        chosen: list[int],
+        to: Element,
+        source: Element,
+        scale: float,
+        /,
+    ) -> None: ...
     def add_pieces(self, pieces: Sequence[tuple[int, int, int]], /) -> None: ...
     def take_pieces(self) -> list[tuple[int, int, int]]: ...
     def run(self) -> None: ...

@@ -1,14 +1,14 @@
 """Uploads that assemble one new array from host data."""
 
+import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from . import _core, _elements, _frameworks
 from ._arrays import Arrays, host_arrays
 from ._elements import Element
-from ._frames import FrameTable, runs_of_like_frames, table_of
 from ._frameworks.base import Framework, Shape
 from ._leg import Leg
 from ._move import Move
@@ -65,6 +65,12 @@ def _axis_order(permute: Sequence[int] | None, rank: int) -> list[int]:
     return axes if count == rank else [0, *(axis + 1 for axis in axes)]
 
 
+def _runs_of_one_layout(frames: _core.Survey, members: list[int]) -> Iterator[list[int]]:
+    """Splits `members` where they skip a frame, or the strides change."""
+    runs = itertools.groupby(enumerate(members), lambda at: (at[1] - at[0], frames[at[1]].strides))
+    return ([index for _, index in run] for _, run in runs)
+
+
 def stack(
     frames: Iterable[Any],
     device: Any = None,
@@ -83,7 +89,7 @@ def stack(
             frame's axes alone.
         scale: Multiplies each element, in float32 unless a type needs float64.
 
-    The other arguments are as for `to_device`, and so are the casts that do need a copy on the host.
+    The other arguments are as for `to_device`, and so are the casts that need a host copy.
     """
     target = parse_target(device, stream)
     path = "frames[{}]".format
@@ -108,8 +114,6 @@ def stack(
             _elements.check_cast(each, element)
         sources = Arrays(_cast_on_host(sources.objects, element, framework), path)
 
-    tables: list[FrameTable] = []  # The batch only points to their rows.
-
     def fill(batch: _core.Batch, memory: _core.Array) -> None:
         step, *strides = (memory.strides[order.index(axis)] for axis in range(len(order)))
         factor = 1.0 if scale is None else float(scale)
@@ -118,19 +122,20 @@ def stack(
             address = memory.address + index * step
             return _core.Array(address, element.size, shape, steps, memory.device)
 
-        located = sources.memories()
         for group in sources.groups:
-            change = element.for_core(), group.for_core(), factor
-            keeps_bits = group.traits.element == element and factor == 1
-            for run in runs_of_like_frames(located, group.members):
-                alike = located[run.start : run.stop]
-                if len(run) == 1 or (keeps_bits and list(alike[0].strides) == strides):
-                    for index, frame in zip(run, alike, strict=True):
-                        batch.add(place(index, first.shape, strides), frame, *change)
-                    continue
-                tables.append(table := table_of(alike, group.traits.element.size))
-                places = place(run.start, (len(run), *first.shape), [step, *strides])
-                batch.add(places, table.memory, *change, rows=_core.locate(table.rows, None))
+            to, source = element.for_core(), group.for_core()
+            traits = group.traits
+            keeps_bits = traits.element == element and not traits.big_endian and factor == 1
+            for run in _runs_of_one_layout(sources.memory, group.members):
+                if len(run) == 1 or (
+                    keeps_bits and list(sources.memory[run[0]].strides) == strides
+                ):
+                    for index in run:
+                        frame = sources.memory[index]
+                        batch.add(place(index, first.shape, strides), frame, to, source, factor)
+                else:
+                    places = place(run[0], (len(run), *first.shape), [step, *strides])
+                    batch.add_frames(places, sources.memory, run, to, source, factor)
 
     shape = (len(sources.objects), *first.shape)
     leg = _leg_to(target, framework)
@@ -182,7 +187,7 @@ def take(
 
     `ids` are integers in any shape, and negative ones count from the end. They are read after the
     stream's earlier work, and no thread may change them during the call. The other arguments are
-    as for `to_device`, and so are the casts that do need a copy on the host.
+    as for `to_device`, and so are the casts that need a host copy.
     """
     target = parse_target(device, stream)
     sources = host_arrays([table], lambda _: "table", target[1])

@@ -150,7 +150,7 @@ def test_stack_scales_and_takes_a_frames_own_axes():
 
 
 @pytest.mark.parametrize("dtype", ["u2", "f4"])
-def test_stack_sends_like_frames_in_one_call_wherever_they_lie(dtype):
+def test_stack_sends_like_frames_in_one_call(dtype):
     shape = (150, 101, 3)
     mapped = [np.frombuffer(mmap.mmap(-1, 100_000), "u2", math.prod(shape), 6) for _ in range(4)]
     frames = [each.reshape(shape) for each in mapped]
@@ -167,6 +167,23 @@ def test_stack_sends_like_frames_in_one_call_wherever_they_lie(dtype):
     assert stacked() == 1
     frames[2:2] = [noise(shape, "u2"), frames[0][::-1], frames[1][::-1], noise(shape, "u2")]
     assert stacked() <= 5
+
+
+def test_stack_sends_frames_of_the_heap_and_of_mappings_in_one_call():
+    shape = (1000, 1000)
+    rows = [noise(1000), np.frombuffer(mmap.mmap(-1, 1000), "u1")] * 2
+    rows[1][:] = noise(1000)
+    frames = [np.broadcast_to(row, shape) for row in rows]
+    before = hr.stats().copies
+    same(peek(hr.stack(frames)), np.stack(frames))
+    assert hr.stats().copies - before == 1
+
+
+def test_stack_swaps_the_bytes_of_many_frames_in_one_call():
+    frames = [noise((8, 9), ">f4") for _ in range(5)]
+    before = hr.stats().copies
+    same(peek(hr.stack(frames)), native(np.stack(frames)))
+    assert hr.stats().copies - before == 1
 
 
 def test_stack_and_take_cast_as_numpy_does():

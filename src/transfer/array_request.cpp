@@ -185,7 +185,7 @@ any_request check(const array_call& call, const copy_options& options, const cal
   const bool gathers = call.rows != nullptr && call.rows_way == direction::upload;
   const bool scatters = call.rows != nullptr && !gathers;
   const checked_view dst = check_view(scatters ? "table" : "dst", call.dst);
-  const checked_view src = check_view(gathers ? "table" : "src", call.src);
+  const checked_view src = check_view(gathers ? "table" : "src", call.src, gathers);
   const checked_view& picked = scatters ? src : dst;
   const checked_view& table = scatters ? dst : src;
   std::optional<checked_view> rows;

@@ -41,7 +41,7 @@ void check_description(const char* name, const view& array) {
 
 }  // namespace
 
-checked_view check_view(const char* name, const view& array) {
+checked_view check_view(const char* name, const view& array, bool gathered) {
   check_description(name, array);
   const dims& shape = array.shape();
   const auto size = static_cast<std::int64_t>(size_of(array.type()));
@@ -57,7 +57,7 @@ checked_view check_view(const char* name, const view& array) {
   for (std::size_t n = shape.size(); n-- != 0;) {
     if (shape[n] == 1) continue;  // Its stride is never used, and may be anything.
     const std::int64_t stride = array.strides().size() != 0 ? array.strides()[n] : dense;
-    dense = bounded_product(dense, shape[n], name, array);
+    if (n != 0 || !gathered) dense = bounded_product(dense, shape[n], name, array);
     const std::int64_t reach = bounded_product(shape[n] - 1, stride, name, array);
     (reach < 0 ? below : above) += std::abs(reach);
     checked.side.strides[n] = stride;

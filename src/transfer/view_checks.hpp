@@ -18,7 +18,8 @@ struct checked_view {
   bool swapped = false;
 };
 
-checked_view check_view(const char* name, const view& array);
+/// Of a table that is `gathered` from, a row must fit in memory, but not all its rows side by side.
+checked_view check_view(const char* name, const view& array, bool gathered = false);
 void check_writable(const view& array, const checked_view& checked);
 
 std::string to_text(const dims& values);

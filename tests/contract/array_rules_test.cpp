@@ -161,6 +161,26 @@ TEST(Arrays, PinnedRowsAreReadInStreamOrderAndFinishedDownloadsHoldNothingUp) {
   engine.copy({device.data(), {8 * KiB}}, {host.data(), {8 * KiB}, hr::byte_strides{2}}, stream);
 }
 
+TEST(Arrays, AGatherReadsOnlyTheNamedRowsOfATableLargerThanAnyMemory) {
+  constexpr std::size_t width = 256 * KiB;
+  constexpr std::int64_t table_rows = std::uint64_t{1} << 40U;
+  hr::engine engine(small_rings());
+  const bytes sent = random_bytes(2 * width);
+  const auto pages = map_pages(5 * width, PROT_NONE);
+  const std::array<std::size_t, 2> rows{3 * width, width};
+  for (std::size_t n = 0; n < rows.size(); ++n) {
+    ASSERT_EQ(mprotect(pages.get() + rows.at(n), width, PROT_READ | PROT_WRITE), 0);
+    std::memcpy(pages.get() + rows.at(n), &sent[n * width], width);
+  }
+  const hr::view table(pages.get(), {table_rows, width}, hr::byte_strides{1, 1});
+  guarded_device device(sent.size());
+  const hr::view picked(device.data(), {2, width});
+  engine.gather_async(picked, table, rows).wait();
+  EXPECT_TRUE(device.holds(sent));
+  EXPECT_TRUE(throws(hr::errc::invalid_argument, "larger than any memory",
+                     [&] { engine.scatter(table, picked, rows); }));
+}
+
 TEST(Arrays, LongPinnedRowsMoveInPlace) {
   constexpr std::size_t width = 5000;
   hr::engine engine(small_rings());

@@ -42,12 +42,14 @@ inline constexpr std::size_t step_bytes = 2 * KiB;
 template <class Cursor>
 class strip_reader {
  public:
-  strip_reader(const Cursor& start, std::size_t bytes) : at_(start), ahead_(start), bytes_(bytes) {}
+  /// It asks for memory `lead` bytes before it reads it.
+  strip_reader(const Cursor& start, std::size_t bytes, std::size_t lead = prefetch_bytes)
+      : at_(start), ahead_(start), bytes_(bytes), lead_(lead) {}
 
   /// Returns the next bytes where they lie if they are contiguous, and otherwise in `scratch`.
   const std::byte* read(std::size_t bytes, std::byte* scratch) {
     read_ += bytes;
-    if (asked_ < read_ + prefetch_bytes) ask_ahead(read_ + prefetch_bytes - asked_);
+    if (asked_ < read_ + lead_) ask_ahead(read_ + lead_ - asked_);
     const braid first = at_.next(bytes);
     if (first.along.item_bytes == bytes) return first.item(0);
     pick(scratch, first, set_);
@@ -67,6 +69,7 @@ class strip_reader {
   Cursor at_;
   Cursor ahead_;
   std::size_t bytes_;
+  std::size_t lead_;
   std::size_t read_ = 0;
   std::size_t asked_ = 0;
   isa set_ = supported_isas().back();
@@ -100,12 +103,13 @@ class step_writer {
 
 /// Copies the next `bytes` of a cursor to staging memory.
 template <class Cursor>
-void collect(std::byte* staged, const Cursor& from, std::size_t bytes, store_to target) {
+void collect(std::byte* staged, const Cursor& from, std::size_t bytes, store_to target,
+             std::size_t lead = prefetch_bytes) {
   if (const strip whole = Cursor(from).next_strip(bytes); whole.item_bytes == bytes) {
     best_copy_loop(target)(staged, whole.data, bytes);
     return;
   }
-  strip_reader reader(from, bytes);
+  strip_reader reader(from, bytes, lead);
   step_writer writer(staged, bytes, target);
   alignas(line_bytes) std::array<std::byte, step_bytes> scratch;
   for (std::size_t done = 0; done < bytes; done += step_bytes) {

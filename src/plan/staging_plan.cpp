@@ -118,7 +118,11 @@ staging_plan plan_staging(const staging_facts& copy, machine_model& machine) {
                     .piece_bytes = choose_piece(copy),
                     .ramp = ramp,
                     .meter = copy.untouched || copy.host_work != copy.bytes ? nullptr : &meter};
-  allow_spilling(plan, copy, machine);
+  if (copy.random_access) {
+    plan.target = store_to::memory;  // Other stores read their line, and so hold up the rows.
+  } else {
+    allow_spilling(plan, copy, machine);
+  }
   return plan;
 }
 

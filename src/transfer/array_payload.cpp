@@ -15,7 +15,8 @@ namespace headrace::detail {
 class array_payload::value_reader {
  public:
   value_reader(const array_payload& load, extent values)
-      : load_(&load), reader_(load.host_cursor(values), load.on_host(values.size)) {}
+      : load_(&load),
+        reader_(load.host_cursor(values), load.on_host(values.size), load.prefetch_lead()) {}
 
   /// Returns the values where they lie on the host, or else in `room`.
   const std::byte* read(std::size_t value_bytes, std::byte* room) {
@@ -68,6 +69,16 @@ std::size_t array_payload::host_work() const noexcept {
   return moving + (plan_.host_transforms() || plan_.packed ? bytes() : 0);
 }
 
+bool array_payload::random_access() const noexcept {
+  return !rows_.values.empty() && plan_.host.bytes() <= 1 * KiB;
+}
+
+std::size_t array_payload::prefetch_lead() const noexcept {
+  if (!random_access()) return prefetch_bytes;
+  // Each row costs a walk of the page tables, and it takes dozens under way to hide that.
+  return std::clamp(64 * plan_.host.bytes(), prefetch_bytes, 32 * KiB);
+}
+
 extent array_payload::values_in(extent part) const noexcept {
   if (!plan_.packed) return part;
   const std::size_t begin = part.offset / packed_block_bytes * packed_value_bytes;
@@ -93,7 +104,7 @@ void array_payload::move_on_host(extent part, std::byte* staged, store_to target
   } else if (plan_.host_transforms()) {
     stage(part, staged, target);
   } else {
-    collect(staged, host_cursor(part), part.size, stepwise(target));
+    collect(staged, host_cursor(part), part.size, stepwise(target), prefetch_lead());
   }
 }
 

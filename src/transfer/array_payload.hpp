@@ -19,6 +19,7 @@ class array_payload final : public payload {
   [[nodiscard]] direction way() const noexcept override { return way_; }
   [[nodiscard]] std::size_t bytes() const noexcept override;
   [[nodiscard]] std::size_t host_work() const noexcept override;
+  [[nodiscard]] bool random_access() const noexcept override;
   void move_on_host(extent part, std::byte* staged, store_to target) const noexcept override;
   void move_on_device(extent part, staged_at staged, stream_handle stream) const override;
   [[nodiscard]] std::span<const run> untouched() const noexcept override {
@@ -34,6 +35,8 @@ class array_payload final : public payload {
   /// Where their elements lie on the host, if they are contiguous and in native order. Else null.
   [[nodiscard]] const std::byte* in_one_run(extent values) const noexcept;
   [[nodiscard]] layout_cursor host_cursor(extent values) const noexcept;
+  /// How many bytes ahead of its use to ask for the host's memory.
+  [[nodiscard]] std::size_t prefetch_lead() const noexcept;
 
   void stage(extent values, std::byte* staged, store_to target) const noexcept;
   void stage_packed(extent values, std::byte* staged, store_to target) const noexcept;

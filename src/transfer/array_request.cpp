@@ -13,6 +13,9 @@
 namespace headrace::detail {
 namespace {
 
+/// From this many rows on, checking their numbers hides some of the time that workers need to wake.
+constexpr std::size_t rows_worth_an_alert = 32768;
+
 /// A view, and the memory that it lies in.
 struct located_view : checked_view {
   memory_facts memory{};
@@ -234,9 +237,13 @@ any_request check(const array_call& call, const copy_options& options, const cal
   request.where = the_driver().context_for(site.stream, request.gpu);
   const context_scope scope(request.where);
   request.kernels = options.kernels && the_driver().kernels_reach(device.lowest());
+  const bool in_place = needs_no_staging(facts, without_kernels, host);
+  if (site.alert && !in_place && rows &&
+      std::cmp_greater_equal(rows->shape[0], rows_worth_an_alert))
+    site.alert(request.gpu);
   const row_numbers numbers =
       rows ? check_rows(*rows, table, facts.way, site, &request) : row_numbers{};
-  if (needs_no_staging(facts, without_kernels, host)) {
+  if (in_place) {
     add_as_pieces(request, facts, without_kernels, numbers, host);
   } else {
     add_as_staged(request, facts, without_kernels, numbers, host);

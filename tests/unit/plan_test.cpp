@@ -130,4 +130,17 @@ TEST(Stores, AreLeftToSpillOnlyWhereTheRingAndTheCopyOutlastTheCoresCaches) {
   EXPECT_EQ(spilled({.bytes = GiB}), 0);
 }
 
+TEST(Stores, BypassTheCachesBehindRandomReads) {
+  machine_model machine{.threads = 16,
+                        .link_gigabytes_per_second = 64,
+                        .stores_to_shared_cache = true,
+                        .own_cache_bytes = 2 * MiB};
+  staging_facts copy{.bytes = GiB, .host_work = GiB + (GiB / 4)};
+  EXPECT_EQ(plan_staging(copy, machine).target_at(GiB / 2), store_to::shared_cache_later);
+  copy.random_access = true;
+  for (const std::size_t offset : {std::size_t{0}, GiB / 2, GiB - 1}) {
+    EXPECT_EQ(plan_staging(copy, machine).target_at(offset), store_to::memory);
+  }
+}
+
 }  // namespace

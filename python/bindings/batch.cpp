@@ -33,6 +33,26 @@ void for_each_slice(std::span<const hr::piece> pieces,
   if (!slice.empty()) visit(slice);
 }
 
+/// Whether a copy moves one range of bytes unchanged.
+bool is_piece(const array& dst, const array& src, const element& to, const element& from,
+              double scale) {
+  return to == from && scale == 1 && same_strides(dst, src) && src.dense();
+}
+
+/// `whole[first:first + count]`
+array rows_of(array whole, std::size_t first, std::size_t count) {
+  whole.address += first * static_cast<std::uintptr_t>(whole.axes.at(0).stride);
+  whole.axes[0].extent = static_cast<std::int64_t>(count);
+  return whole;
+}
+
+/// `whole[index]`
+array row_of(const array& whole, std::size_t index) {
+  array row = rows_of(whole, index, 1);
+  row.axes.erase(row.axes.begin());
+  return row;
+}
+
 }  // namespace
 
 batch::~batch() {
@@ -54,7 +74,7 @@ void batch::add(const array& dst, const array& src, const element& to, const ele
     throw std::invalid_argument("the shapes of a source and its destination differ");
   }
   if (dst.bytes() == 0) return;
-  if (to == from && scale == 1 && rows.empty() && same_strides(dst, src) && src.dense()) {
+  if (rows.empty() && is_piece(dst, src, to, from, scale)) {
     add_piece({.dst = reinterpret_cast<void*>(dst.address),
                .src = reinterpret_cast<const void*>(src.address),
                .bytes = static_cast<std::size_t>(dst.bytes())});
@@ -63,9 +83,28 @@ void batch::add(const array& dst, const array& src, const element& to, const ele
   }
 }
 
-void batch::add_frames(const array& dst, std::span<const array* const> frames, const element& to,
-                       const element& from, double scale) {
-  if (frames.empty()) return;
+void batch::add_frames(const array& dst, const survey& frames, std::span<const std::size_t> chosen,
+                       const element& to, const element& from, double scale) {
+  std::vector<const array*> alike;  // Neighbours in the stack that have one layout.
+  for (; !chosen.empty(); chosen = chosen.subspan(alike.size())) {
+    const std::size_t first = chosen.front();
+    alike = {&frames.at(first)};
+    for (const std::size_t next : chosen.subspan(1)) {
+      if (next != first + alike.size() || !same_strides(*alike[0], frames.at(next))) break;
+      alike.push_back(&frames.at(next));
+    }
+    if (alike.size() > 1 && !is_piece(row_of(dst, first), *alike[0], to, from, scale)) {
+      add_as_gather(rows_of(dst, first, alike.size()), alike, to, from, scale);
+      continue;
+    }
+    for (std::size_t n = 0; n < alike.size(); ++n) {
+      add(row_of(dst, first + n), *alike[n], to, from, scale);
+    }
+  }
+}
+
+void batch::add_as_gather(const array& dst, std::span<const array* const> frames, const element& to,
+                          const element& from, double scale) {
   // The frames are rows of a table that has one at every byte from the lowest to the highest.
   const auto [lowest, highest] = std::ranges::minmax(frames, {}, &array::address);
   std::vector<std::int64_t>& rows = frame_rows_.emplace_back();

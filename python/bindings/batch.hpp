@@ -10,6 +10,7 @@
 
 #include "array_job.hpp"
 #include "gil.hpp"
+#include "survey.hpp"
 
 namespace binding {
 
@@ -28,10 +29,10 @@ class batch {
 
   void add(const array& dst, const array& src, const element& to, const element& from,
            double scale = 1, std::span<const std::int64_t> rows = {});
-  /// `dst[n] = frames[n]` in one gather, for host frames of one shape and layout. It is for `run`
-  /// alone, which first waits for the stream: the gather may not notice that a frame is pinned.
-  void add_frames(const array& dst, std::span<const array* const> frames, const element& to,
-                  const element& from, double scale);
+  /// `dst[n] = frames[n]` for each chosen `n`, with host frames of one shape. It is for `run`
+  /// alone, which first waits for the stream: a gather of frames may not notice that one is pinned.
+  void add_frames(const array& dst, const survey& frames, std::span<const std::size_t> chosen,
+                  const element& to, const element& from, double scale);
   void add_piece(const hr::piece& piece) { pieces_.push_back(piece); }
   /// Removes the copies that are one range of bytes.
   std::vector<hr::piece> take_pieces() { return std::exchange(pieces_, {}); }
@@ -44,6 +45,9 @@ class batch {
   [[nodiscard]] bool wait(std::optional<double> seconds) const;
 
  private:
+  /// The frames have one layout.
+  void add_as_gather(const array& dst, std::span<const array* const> frames, const element& to,
+                     const element& from, double scale);
   /// The two functions get the arguments of `hr::copy` and of `hr::gather`.
   template <class Copy, class Gather>
   void issue(released_gil& gil, const Copy& copy, const Gather& gather);

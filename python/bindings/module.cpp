@@ -203,14 +203,9 @@ void bind_batch(const nb::module_& core) {
               const element& to, const element& from) {
              for (const std::size_t n : chosen) self.add(dst.at(n), src.at(n), to, from);
            })
-      .def("add_frames",
-           [](batch& self, const array& dst, const survey& src, const indices& chosen,
-              const element& to, const element& from, double scale) {
-             std::vector<const array*> frames;
-             frames.reserve(chosen.size());
-             for (const std::size_t n : chosen) frames.push_back(&src.at(n));
-             self.add_frames(dst, frames, to, from, scale);
-           })
+      .def("add_frames", [](batch& self, const array& dst, const survey& src, const indices& chosen,
+                            const element& to, const element& from,
+                            double scale) { self.add_frames(dst, src, chosen, to, from, scale); })
       .def("add_pieces",
            [](batch& self, const std::vector<raw_piece>& pieces) {
              for (const auto& [dst, src, bytes] : pieces) {

@@ -1,9 +1,8 @@
 """Uploads that assemble one new array from host data."""
 
-import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from . import _core, _elements, _frameworks
@@ -65,12 +64,6 @@ def _axis_order(permute: Sequence[int] | None, rank: int) -> list[int]:
     return axes if count == rank else [0, *(axis + 1 for axis in axes)]
 
 
-def _runs_of_one_layout(frames: _core.Survey, members: list[int]) -> Iterator[list[int]]:
-    """Splits `members` where they skip a frame, or the strides change."""
-    runs = itertools.groupby(enumerate(members), lambda at: (at[1] - at[0], frames[at[1]].strides))
-    return ([index for _, index in run] for _, run in runs)
-
-
 def stack(
     frames: Iterable[Any],
     device: Any = None,
@@ -100,7 +93,8 @@ def stack(
     for index in range(1, len(sources.memory)):
         if not first.same_shape(frame := sources.memory[index]):
             raise ValueError(f"{path(index)} has shape {frame.shape}, but {path(0)} {first.shape}")
-    order = _axis_order(permute, len(first.shape) + 1)
+    shape = (len(sources.objects), *first.shape)
+    order = _axis_order(permute, len(shape))
     framework = _framework_for(sources, like)
     element = framework.stored_as(_stacked_element(sources, dtype, scale))
     elements = [group.traits.element for group in sources.groups]
@@ -115,29 +109,12 @@ def stack(
         sources = Arrays(_cast_on_host(sources.objects, element, framework), path)
 
     def fill(batch: _core.Batch, memory: _core.Array) -> None:
-        step, *strides = (memory.strides[order.index(axis)] for axis in range(len(order)))
-        factor = 1.0 if scale is None else float(scale)
-
-        def place(index: int, shape: Shape, steps: list[int]) -> _core.Array:
-            address = memory.address + index * step
-            return _core.Array(address, element.size, shape, steps, memory.device)
-
+        strides = [memory.strides[order.index(axis)] for axis in range(len(order))]
+        stacked = _core.Array(memory.address, element.size, shape, strides, memory.device)
+        to, factor = element.for_core(), 1.0 if scale is None else float(scale)
         for group in sources.groups:
-            to, source = element.for_core(), group.for_core()
-            traits = group.traits
-            keeps_bits = traits.element == element and not traits.big_endian and factor == 1
-            for run in _runs_of_one_layout(sources.memory, group.members):
-                if len(run) == 1 or (
-                    keeps_bits and list(sources.memory[run[0]].strides) == strides
-                ):
-                    for index in run:
-                        frame = sources.memory[index]
-                        batch.add(place(index, first.shape, strides), frame, to, source, factor)
-                else:
-                    places = place(run[0], (len(run), *first.shape), [step, *strides])
-                    batch.add_frames(places, sources.memory, run, to, source, factor)
+            batch.add_frames(stacked, sources.memory, group.members, to, group.for_core(), factor)
 
-    shape = (len(sources.objects), *first.shape)
     leg = _leg_to(target, framework)
     return _assemble(tuple(shape[axis] for axis in order), element, framework, leg, fill)
 
@@ -155,23 +132,27 @@ def _stacked_element(sources: Arrays, dtype: Any, scale: float | None) -> Elemen
     return _elements.NAMED["float32"] if scale is not None and element.kind in "biu" else element
 
 
-def _row_numbers(ids: Any, rows: int, stream: Stream | None) -> Any:
-    """Dense, as int64, and counted from the first row."""
+def _host_integers(ids: Any, stream: Stream | None) -> Any:
     import numpy as np
 
-    if is_array(ids):
+    on_host = isinstance(ids, np.ndarray) or getattr(ids, "is_cpu", False)
+    if not on_host and is_array(ids):
         ids = Move(ids, HOST, stream=stream, name="ids").run()
     ids = np.asarray(ids)
     if ids.dtype.kind not in "iu" and ids.size != 0:
         raise TypeError(f"ids are {ids.dtype}, and must be integers")
-    numbers = np.require(ids, np.int64, ["C", "A"])
-    if numbers.size == 0 or numbers.view(np.uint64).max() < rows:
-        return numbers
-    strays = np.argwhere((ids >= rows) | (ids < -rows))
-    if len(strays) != 0:
-        at = tuple(strays[0].tolist())
+    return ids
+
+
+def _row_numbers(ids: Any, rows: int) -> Any:
+    """Checked, as int64, and counted from the first row."""
+    import numpy as np
+
+    if ids.size != 0 and not -rows <= int(ids.min()) <= int(ids.max()) < rows:
+        at = tuple(np.argwhere((ids >= rows) | (ids < -rows))[0].tolist())
         raise IndexError(f"ids{list(at)} is {ids[at]}, but the table has {rows} rows")
-    return np.require(np.where(numbers < 0, numbers + rows, numbers), np.int64, ["C", "A"])
+    numbers = ids.astype(np.int64, order="C")
+    return np.add(numbers, rows, out=numbers, where=numbers < 0)
 
 
 def take(
@@ -197,21 +178,33 @@ def take(
     framework = _framework_for(sources, like)
     leg = _leg_to(target, framework)
     _core.Event(leg.stream, leg.device).wait()  # Earlier work may have yet to fill the ids.
-    numbers = _row_numbers(ids, rows.shape[0], target[1])
+    ids = _host_integers(ids, target[1])
+    shape = ids.shape + rows.shape[1:]
     element = framework.stored_as(group.traits.element if dtype is None else _elements.parse(dtype))
     if not _elements.casts_in_flight(group.traits.element, element):
-        picked = sources.objects[0][numbers.flatten()].reshape(numbers.shape + rows.shape[1:])
+        picked = sources.objects[0][_row_numbers(ids, rows.shape[0]).ravel()].reshape(shape)
         wanted = element.numpy or element.name
         return Move(
             picked, target[0], dtype=wanted, stream=target[1], like=framework, name="table"
         ).run()
 
-    def fill(batch: _core.Batch, memory: _core.Array) -> None:
-        shape = (numbers.size, *rows.shape[1:])
-        strides = (memory.bytes // numbers.size, *memory.strides[numbers.ndim :])
-        flat = _core.Array(memory.address, element.size, shape, strides, memory.device)
-        batch.add(
-            flat, rows, element.for_core(), group.for_core(), rows=_core.locate(numbers, None)
-        )
+    def gather(numbers: Any, leg: Leg) -> Any:
+        def fill(batch: _core.Batch, memory: _core.Array) -> None:
+            extents = (ids.size, *rows.shape[1:])
+            strides = (memory.bytes // ids.size, *memory.strides[ids.ndim :])
+            flat = _core.Array(memory.address, element.size, extents, strides, memory.device)
+            listed = _core.locate(numbers, None)
+            batch.add(flat, rows, element.for_core(), group.for_core(), rows=listed)
 
-    return _assemble(numbers.shape + rows.shape[1:], element, framework, leg, fill)
+        return _assemble(shape, element, framework, leg, fill)
+
+    if rows.bytes != 0 and ids.size != 0:
+        # The library checks the ids anyway, and a second pass over them shows. So they are looked
+        # at here only if it refuses them, as it does negative ones.
+        numbers = ids.astype("int64", order="C", copy=not ids.flags.aligned)
+        try:
+            return gather(numbers, leg)
+        except ValueError:
+            if numbers.view("uint64").max() < rows.shape[0]:
+                raise
+    return gather(_row_numbers(ids, rows.shape[0]), _leg_to(target, framework))

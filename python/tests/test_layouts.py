@@ -212,7 +212,7 @@ def test_a_read_only_memmap_goes_up_and_a_writable_one_is_filled(tmp_path):
 def test_arrays_longer_than_one_call_of_the_library():
     row = noise(MIB + 8)
     wide = np.broadcast_to(row, (2, 257, row.size))
-    for on_gpu in (hr.to_device(wide), hr.take(row[None], np.zeros(514, "i8"))):
+    for on_gpu in (hr.to_device(wide), hr.take(row[None], [0] * 513 + [-1])):
         back = hr.to_host(on_gpu).reshape(514, -1)
         assert all(np.array_equal(each, row) for each in back)
 

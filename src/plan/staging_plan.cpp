@@ -55,8 +55,9 @@ int choose_threads(const staging_facts& copy, const machine_model& machine, cons
   const double effort = static_cast<double>(copy.host_work) / static_cast<double>(copy.bytes);
   const double for_link = std::ceil(headroom(copy) * effort * machine.link_gigabytes_per_second /
                                     meter.gigabytes_per_second());
-  // Faulting pages in is bound by the CPUs, not by the link.
-  const double useful = copy.untouched ? for_size : std::min(for_size, for_link);
+  // Faulting pages in and reading at random are bound by the CPUs, not by the link.
+  const double useful =
+      copy.untouched || copy.random_access ? for_size : std::min(for_size, for_link);
   return static_cast<int>(std::min<double>(useful, machine.threads));
 }
 
@@ -66,7 +67,7 @@ int choose_threads(const staging_facts& copy, const machine_model& machine, cons
 void allow_spilling(staging_plan& plan, const staging_facts& copy, machine_model& machine) {
   const bool link_waits = host_is_slower(copy.host_work, copy.bytes);
   if (copy.way != direction::upload || copy.bytes <= ramp_bytes / (link_waits ? 2 : 1) ||
-      !machine.stores_to_shared_cache || !has_threads_for(0.5, machine)) {
+      copy.random_access || !machine.stores_to_shared_cache || !has_threads_for(0.5, machine)) {
     return;
   }
   const auto lead_of = [&](int threads) {
@@ -100,9 +101,10 @@ std::size_t choose_piece(const staging_facts& copy) {
 }  // namespace
 
 /// A short upload is over before the memory channels matter, and a few threads cannot load them.
+/// Stores to a cache read their line first, which holds up a thread's random reads.
 store_to choose_target(const staging_facts& copy, const machine_model& machine) {
-  const bool pays =
-      copy.way == direction::upload && copy.bytes >= 4 * MiB && has_threads_for(0.75, machine);
+  const bool pays = copy.way == direction::upload && copy.bytes >= 4 * MiB && !copy.random_access &&
+                    has_threads_for(0.75, machine);
   return pays && machine.stores_to_shared_cache ? store_to::shared_cache : store_to::memory;
 }
 
@@ -118,11 +120,7 @@ staging_plan plan_staging(const staging_facts& copy, machine_model& machine) {
                     .piece_bytes = choose_piece(copy),
                     .ramp = ramp,
                     .meter = copy.untouched || copy.host_work != copy.bytes ? nullptr : &meter};
-  if (copy.random_access) {
-    plan.target = store_to::memory;  // Other stores read their line, and so hold up the rows.
-  } else {
-    allow_spilling(plan, copy, machine);
-  }
+  allow_spilling(plan, copy, machine);
   return plan;
 }
 

@@ -73,7 +73,7 @@ struct staging_facts {
   direction way = direction::upload;
   std::size_t bytes = 0;
   std::size_t host_work = bytes;  ///< The bytes of a plain copy that would keep the host as busy.
-  bool random_access = false;     ///< The host side is short rows from a list.
+  bool random_access = false;     ///< It reads short rows from a list.
   bool untouched = false;         ///< The host side has yet to be faulted in.
   bool alone = false;             ///< The workers should be left asleep.
   std::size_t lane_bytes = largest_lane_bytes;

@@ -70,7 +70,7 @@ std::size_t array_payload::host_work() const noexcept {
 }
 
 bool array_payload::random_access() const noexcept {
-  return !rows_.values.empty() && plan_.host.bytes() <= 1 * KiB;
+  return way_ == direction::upload && !rows_.values.empty() && plan_.host.bytes() <= 1 * KiB;
 }
 
 std::size_t array_payload::prefetch_lead() const noexcept {

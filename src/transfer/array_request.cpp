@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "plan/staging_plan.hpp"
 #include "transfer/array_payload.hpp"
 #include "transfer/pending.hpp"
 #include "transfer/stream_order.hpp"
@@ -12,9 +13,6 @@
 
 namespace headrace::detail {
 namespace {
-
-/// From this many rows on, checking their numbers hides some of the time that workers need to wake.
-constexpr std::size_t rows_worth_an_alert = 32768;
 
 /// A view, and the memory that it lies in.
 struct located_view : checked_view {
@@ -136,6 +134,13 @@ bool needs_no_staging(const array_facts& copy, const array_plan& without_kernels
              long_run_bytes;
 }
 
+/// Whether a staged copy will want the workers, and they can wake while its rows are checked.
+bool is_worth_an_alert(const array_facts& copy, const array_plan& without_kernels) {
+  constexpr std::int64_t many_rows = 32768;
+  return copy.by_row && copy.shape[0] >= many_rows &&
+         without_kernels.device.bytes() >= worth_waking_bytes;
+}
+
 void add_as_pieces(shaped_request& request, const array_facts& copy, const array_plan& plan,
                    const row_numbers& rows, const located_view& host) {
   const layout device = plan.device.merged();
@@ -238,9 +243,7 @@ any_request check(const array_call& call, const copy_options& options, const cal
   const context_scope scope(request.where);
   request.kernels = options.kernels && the_driver().kernels_reach(device.lowest());
   const bool in_place = needs_no_staging(facts, without_kernels, host);
-  if (site.alert && !in_place && rows &&
-      std::cmp_greater_equal(rows->shape[0], rows_worth_an_alert))
-    site.alert(request.gpu);
+  if (site.alert && !in_place && is_worth_an_alert(facts, without_kernels)) site.alert(request.gpu);
   const row_numbers numbers =
       rows ? check_rows(*rows, table, facts.way, site, &request) : row_numbers{};
   if (in_place) {

@@ -27,7 +27,7 @@ class payload {
   [[nodiscard]] virtual std::size_t bytes() const noexcept = 0;
   /// The bytes of a plain copy that would keep the host as busy.
   [[nodiscard]] virtual std::size_t host_work() const noexcept { return bytes(); }
-  /// Whether the host's side is short rows from a list, so that a thread mostly waits for memory.
+  /// Whether it uploads short rows from a list, so that a thread mostly waits for memory.
   [[nodiscard]] virtual bool random_access() const noexcept { return false; }
 
   /// Moves a piece between staging memory and the user's. Many threads call it at once, in any

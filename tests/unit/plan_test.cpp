@@ -141,6 +141,8 @@ TEST(Stores, BypassTheCachesBehindRandomReads) {
   for (const std::size_t offset : {std::size_t{0}, GiB / 2, GiB - 1}) {
     EXPECT_EQ(plan_staging(copy, machine).target_at(offset), store_to::memory);
   }
+  machine.link_gigabytes_per_second = 8;
+  EXPECT_EQ(plan_staging(copy, machine).threads, 16);
 }
 
 }  // namespace

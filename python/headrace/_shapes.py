@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -132,27 +133,24 @@ def _stacked_element(sources: Arrays, dtype: Any, scale: float | None) -> Elemen
     return _elements.NAMED["float32"] if scale is not None and element.kind in "biu" else element
 
 
-def _host_integers(ids: Any, stream: Stream | None) -> Any:
+def _row_numbers(ids: Any, rows: int, stream: Stream | None) -> Any:
+    """Dense, as int64, and counted from the first row."""
     import numpy as np
 
-    on_host = isinstance(ids, np.ndarray) or getattr(ids, "is_cpu", False)
-    if not on_host and is_array(ids):
+    is_tensor = type(ids) is getattr(sys.modules.get("torch"), "Tensor", None)
+    if is_array(ids) and not (type(ids) is np.ndarray or (is_tensor and ids.is_cpu)):
         ids = Move(ids, HOST, stream=stream, name="ids").run()
     ids = np.asarray(ids)
     if ids.dtype.kind not in "iu" and ids.size != 0:
         raise TypeError(f"ids are {ids.dtype}, and must be integers")
-    return ids
-
-
-def _row_numbers(ids: Any, rows: int) -> Any:
-    """Checked, as int64, and counted from the first row."""
-    import numpy as np
-
-    if ids.size != 0 and not -rows <= int(ids.min()) <= int(ids.max()) < rows:
-        at = tuple(np.argwhere((ids >= rows) | (ids < -rows))[0].tolist())
+    numbers = np.require(ids, np.int64, ["C", "A"])
+    if numbers.size == 0 or numbers.view(np.uint64).max() < rows:
+        return numbers
+    strays = np.argwhere((ids >= rows) | (ids < -rows))
+    if len(strays) != 0:
+        at = tuple(strays[0].tolist())
         raise IndexError(f"ids{list(at)} is {ids[at]}, but the table has {rows} rows")
-    numbers = ids.astype(np.int64, order="C")
-    return np.add(numbers, rows, out=numbers, where=numbers < 0)
+    return np.require(np.where(numbers < 0, numbers + rows, numbers), np.int64, ["C", "A"])
 
 
 def take(
@@ -178,33 +176,21 @@ def take(
     framework = _framework_for(sources, like)
     leg = _leg_to(target, framework)
     _core.Event(leg.stream, leg.device).wait()  # Earlier work may have yet to fill the ids.
-    ids = _host_integers(ids, target[1])
-    shape = ids.shape + rows.shape[1:]
+    numbers = _row_numbers(ids, rows.shape[0], target[1])
     element = framework.stored_as(group.traits.element if dtype is None else _elements.parse(dtype))
     if not _elements.casts_in_flight(group.traits.element, element):
-        picked = sources.objects[0][_row_numbers(ids, rows.shape[0]).ravel()].reshape(shape)
+        picked = sources.objects[0][numbers.flatten()].reshape(numbers.shape + rows.shape[1:])
         wanted = element.numpy or element.name
         return Move(
             picked, target[0], dtype=wanted, stream=target[1], like=framework, name="table"
         ).run()
 
-    def gather(numbers: Any, leg: Leg) -> Any:
-        def fill(batch: _core.Batch, memory: _core.Array) -> None:
-            extents = (ids.size, *rows.shape[1:])
-            strides = (memory.bytes // ids.size, *memory.strides[ids.ndim :])
-            flat = _core.Array(memory.address, element.size, extents, strides, memory.device)
-            listed = _core.locate(numbers, None)
-            batch.add(flat, rows, element.for_core(), group.for_core(), rows=listed)
+    def fill(batch: _core.Batch, memory: _core.Array) -> None:
+        shape = (numbers.size, *rows.shape[1:])
+        strides = (memory.bytes // numbers.size, *memory.strides[numbers.ndim :])
+        flat = _core.Array(memory.address, element.size, shape, strides, memory.device)
+        batch.add(
+            flat, rows, element.for_core(), group.for_core(), rows=_core.locate(numbers, None)
+        )
 
-        return _assemble(shape, element, framework, leg, fill)
-
-    if rows.bytes != 0 and ids.size != 0:
-        # The library checks the ids anyway, and a second pass over them shows. So they are looked
-        # at here only if it refuses them, as it does negative ones.
-        numbers = ids.astype("int64", order="C", copy=not ids.flags.aligned)
-        try:
-            return gather(numbers, leg)
-        except ValueError:
-            if numbers.view("uint64").max() < rows.shape[0]:
-                raise
-    return gather(_row_numbers(ids, rows.shape[0]), _leg_to(target, framework))
+    return _assemble(numbers.shape + rows.shape[1:], element, framework, leg, fill)

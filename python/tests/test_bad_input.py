@@ -136,6 +136,8 @@ X = np.zeros((3, 2), "f4")
         (lambda: hr.take(X[:, :0], [3]), IndexError, "ids[0] is 3"),
         (lambda: hr.take(X[:0], [0]), IndexError, "the table has 0 rows"),
         (lambda: hr.take(np.zeros(3), [3], dtype="i2"), IndexError, "ids[0] is 3"),
+        (lambda: hr.take(np.broadcast_to(X[0, 0], (3, 2**44)), [3]), IndexError, "ids[0] is 3"),
+        (lambda: hr.take(X, np.ma.masked_equal([0, 1], 1)), TypeError, "mask would be lost"),
         (lambda: hr.take(X, [True]), TypeError, "ids are bool"),
         (lambda: hr.take(hr.to_device(X), [0]), ValueError, "table is on GPU 0"),
         (lambda: hr.stack([]), ValueError, "frames is empty"),

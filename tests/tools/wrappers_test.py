@@ -13,16 +13,21 @@ from pathlib import Path
 
 from support import COMMAND, DRIVER, InFolder, environment, execute, headrace, main
 
-# It names each signal that it gets, and exits with 7 at the end of its input.
+# It names each signal that it gets, and exits with 7 at the end of its input. A handler cannot do
+# the naming: Python puts it off until a blocking call returns if the signal comes just before the
+# call, and runs it once for two signals in a row. The wakeup pipe gets a byte at once, for each.
 LISTENER = """
-import os, signal, sys
-def name(number, frame):
-    os.write(1, signal.Signals(number).name.encode() + b"\\n")
+import os, select, signal, sys
+heard, told = os.pipe2(os.O_NONBLOCK)
+signal.set_wakeup_fd(told)
 for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGCONT):
-    signal.signal(each, name)
+    signal.signal(each, lambda number, frame: None)
 print("ready", flush=True)
-sys.stdin.read()
-sys.exit(7)
+while True:
+    if heard in select.select([heard, 0], [], [])[0]:
+        print(signal.Signals(os.read(heard, 1)[0]).name, flush=True)
+    elif not os.read(0, 4096):
+        sys.exit(7)
 """
 
 

@@ -1,6 +1,7 @@
 """`headrace run` and `headrace profile` must not stand between a program and its user."""
 
 import fcntl
+import functools
 import json
 import os
 import pty
@@ -9,6 +10,7 @@ import signal
 import subprocess
 import sys
 import termios
+import time
 from pathlib import Path
 
 from support import COMMAND, DRIVER, InFolder, environment, execute, headrace, main
@@ -31,16 +33,25 @@ while True:
 """
 
 
+def status_of(pid, field):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(line.split()[1] for line in lines if line.startswith(f"{field}:"))
+
+
+def is_stopped(pid):
+    return status_of(pid, "State") == "T"
+
+
 class Transparent:
     wrapper = ()
 
     def wrapped(self, *program, **options):
         return headrace(*self.wrapper, "--", *program, **DRIVER | options)
 
-    def listener(self, script=LISTENER, **options):
+    def start(self, *program, **options):
         options = {"stdin": subprocess.PIPE, "process_group": 0} | options
         started = subprocess.Popen(
-            [COMMAND, *self.wrapper, "--", sys.executable, "-c", script],
+            [COMMAND, *self.wrapper, "--", *program],
             env=environment(**DRIVER),
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -49,6 +60,10 @@ class Transparent:
         )
         self.enterContext(started)
         self.addCleanup(started.kill)
+        return started
+
+    def listener(self, script=LISTENER, **options):
+        started = self.start(sys.executable, "-c", script, **options)
         self.assertEqual(self.line_of(started), "ready")
         return started
 
@@ -163,6 +178,8 @@ class Transparent:
         Path("plain").touch()
         self.assert_refused(self.wrapped("no-such-program"), '"no-such-program": No such', 127)
         self.assert_refused(self.wrapped("./plain"), "Permission denied", 126)
+        closed = ("sh", "-c", 'exec "$@" <&- >&-', "-", COMMAND, *self.wrapper)
+        self.assert_refused(execute(*closed, "--", "./plain", **DRIVER), "Permission denied", 126)
         self.assertEqual([each.name for each in self.folder.iterdir()], ["plain"])
 
     def test_the_program_has_to_follow_two_dashes(self):
@@ -170,7 +187,86 @@ class Transparent:
             self.assert_refused(headrace(*self.wrapper, *arguments), "-- PROGRAM", status=2)
 
 
-class Run(Transparent, InFolder):
+class Relaying(Transparent):
+    """The races of a wrapper that stays beside the program."""
+
+    def until(self, condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            self.assertLess(time.monotonic(), deadline, "it never happened")
+            os.sched_yield()
+
+    def children_of(self, wrapper):
+        listed = Path(f"/proc/{wrapper.pid}/task/{wrapper.pid}/children")
+        if not listed.exists():
+            self.skipTest("needs a kernel that lists children")
+        return [int(each) for each in listed.read_text().split()]
+
+    def program_of(self, wrapper):
+        children = self.children_of(wrapper)
+        return next(each for each in children if status_of(each, "Name") != "signal-witness")
+
+    def hand_over(self, wrapper, number):
+        """Returns when the wrapper has taken the signal, some 20 ms before it passes it on."""
+        wrapper.send_signal(number)
+        self.until(lambda: not int(status_of(wrapper.pid, "ShdPnd"), 16) >> (number - 1) & 1)
+
+    def assert_runs_on(self, started):
+        self.assertEqual(self.line_of(started), "SIGCONT")
+        started.send_signal(signal.SIGTERM)
+        self.assertEqual(self.line_of(started), "SIGTERM")
+        started.stdin.close()
+        self.assertEqual(started.wait(60), 7)
+
+    def test_a_signal_that_the_program_has_handled_is_not_sent_again(self):
+        started = self.listener()
+        started.send_signal(signal.SIGSTOP)  # Or the two might merge while they are pending.
+        self.until(lambda: is_stopped(started.pid))
+        os.killpg(started.pid, signal.SIGINT)
+        self.assertEqual(self.line_of(started), "SIGINT")
+        started.send_signal(signal.SIGCONT)
+        self.assert_runs_on(started)
+
+    def test_a_continue_calls_off_a_stop_on_its_way(self):
+        for send in (os.kill, os.killpg):
+            with self.subTest(send.__name__):
+                started = self.listener()
+                program = self.program_of(started)
+                os.kill(program, signal.SIGSTOP)  # So the wrapper is ready to follow at once.
+                self.until(functools.partial(is_stopped, program))
+                self.hand_over(started, signal.SIGTSTP)
+                send(started.pid, signal.SIGCONT)
+                self.assert_runs_on(started)
+
+    def test_a_stop_calls_off_a_continue_on_its_way(self):
+        started = self.listener()
+        self.hand_over(started, signal.SIGCONT)
+        os.killpg(started.pid, signal.SIGTSTP)
+        self.until(lambda: is_stopped(started.pid))
+        self.assertTrue(is_stopped(self.program_of(started)))
+
+    def starting(self, children):
+        started = self.start("cat")
+        self.until(lambda: len(self.children_of(started)) >= children)
+        return started
+
+    def test_a_signal_to_the_group_is_not_lost_at_the_start(self):
+        for children in (1, 2) * 15:
+            started = self.starting(children)
+            os.killpg(started.pid, signal.SIGTERM)
+            self.assertEqual(started.wait(60), -signal.SIGTERM)
+
+    def test_it_stops_with_a_program_that_has_barely_started(self):
+        for children in (1, 2) * 15:
+            started = self.starting(children)
+            os.killpg(started.pid, signal.SIGTSTP)
+            self.until(functools.partial(is_stopped, started.pid))
+            os.killpg(started.pid, signal.SIGCONT)
+            started.stdin.close()
+            self.assertEqual(started.wait(60), 0)
+
+
+class Run(Relaying, InFolder):
     wrapper = ("run",)
 
 
@@ -178,7 +274,7 @@ class QuietRun(Transparent, InFolder):
     wrapper = ("run", "--quiet")
 
 
-class Profile(Transparent, InFolder):
+class Profile(Relaying, InFolder):
     wrapper = ("profile",)
 
 

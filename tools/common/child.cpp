@@ -52,8 +52,9 @@ ending await_program(pid_t program, const held_signals& signals, const witness& 
     int status = 0;
     if (number != SIGCHLD) {
       const bool has_it = group.also_got(number) && getpgid(program) == getpgrp();
+      if (held_signals::called_off(number)) continue;
       if (!has_it && signal.si_pid != program) kill(program, number);
-      if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU) stop_asked = number;
+      if (asks_to_stop(number)) stop_asked = number;
       if (number == SIGCONT) stop_asked = 0;
     }
     while (waitpid(program, &status, WNOHANG | WUNTRACED | WCONTINUED) == program) {
@@ -62,7 +63,8 @@ ending await_program(pid_t program, const held_signals& signals, const witness& 
     }
     // We follow, so that a shell gets its terminal back. But whoever stops the program alone will
     // continue it alone.
-    if (stopped && stop_asked != 0) held_signals::stop_by(std::exchange(stop_asked, 0));
+    if (stopped && stop_asked != 0)
+      held_signals::stop_beside(program, std::exchange(stop_asked, 0));
   }
 }
 
@@ -75,9 +77,15 @@ void give_up_streams() {
   if (nothing > STDERR_FILENO) close(nothing);
 }
 
+/// Neither end takes the place of a closed standard stream.
 std::array<int, 2> make_pipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) fail_to("create", "a pipe");
+  for (int& end : ends) {
+    const int moved = fcntl(end, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (moved < 0) fail_to("create", "a pipe");
+    close(std::exchange(end, moved));
+  }
   return ends;
 }
 
@@ -108,13 +116,15 @@ ending run_program(const std::vector<std::string>& command,
                    const std::function<void(ending)>& afterwards) {
   const std::vector<char*> arguments = as_arguments(command);
   const held_signals signals;
-  const witness group(signals);
+  const auto [gate_in, gate_out] = make_pipe();
   const auto [failure_in, failure_out] = make_pipe();
   const pid_t self = getpid();
   const pid_t program = fork();
   int code = errno;
   if (program == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);  // The one signal that we cannot pass on.
+    close(gate_out);
+    std::ignore = read(gate_in, &code, sizeof code);
     signals.restore();
     if (getppid() == self) execvp(arguments[0], arguments.data());
     code = errno;
@@ -122,10 +132,16 @@ ending run_program(const std::vector<std::string>& command,
     _exit(127);
   }
   close(failure_out);
-  const bool failed = read(failure_in, &code, sizeof code) > 0 || program < 0;
-  close(failure_in);
+  close(gate_in);
+  // An older witness would vouch for signals that the program never got. What comes between the two
+  // arrives twice instead, but the first time at the gate, before the program has any handler.
+  const witness group(signals);
+  close(gate_out);
   give_up_streams();
   const ending end = program < 0 ? ending{} : await_program(program, signals, group);
+  // Not sooner, as the program may be stopped before its exec, and we have to follow.
+  const bool failed = read(failure_in, &code, sizeof code) > 0 || program < 0;
+  close(failure_in);
   if (failed) fail_to_start(command.front(), code);
   afterwards(end);
   return end;

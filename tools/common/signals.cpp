@@ -7,12 +7,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
 
 namespace tools {
 namespace {
+
+constexpr std::array stops{SIGTSTP, SIGTTIN, SIGTTOU};
 
 sigset_t only(int signal) {
   sigset_t set{};
@@ -36,6 +39,10 @@ sigset_t only(int signal) {
 }
 
 }  // namespace
+
+bool asks_to_stop(int signal) {
+  return std::ranges::count(stops, signal) != 0;
+}
 
 held_signals::held_signals() {
   sigfillset(&all_);
@@ -62,9 +69,23 @@ siginfo_t held_signals::next() const {
   return signal;
 }
 
-void held_signals::stop_by(int signal) {
+bool held_signals::called_off(int signal) {
+  sigset_t held{};
+  sigpending(&held);
+  const auto is_held = [&held](int each) { return sigismember(&held, each) == 1; };
+  if (signal == SIGCONT) return std::ranges::any_of(stops, is_held);
+  return asks_to_stop(signal) && is_held(SIGCONT);
+}
+
+void held_signals::stop_beside(pid_t child, int signal) {
   const sigset_t stop = only(signal);
+  if (called_off(signal)) return;
   raise(signal);
+  // A continue from now on cancels that. One since the check is lost, but shows in the child if it
+  // went to the group.
+  siginfo_t change{};
+  waitid(P_PID, static_cast<id_t>(child), &change, WCONTINUED | WNOHANG | WNOWAIT);
+  if (change.si_pid == child) raise(SIGCONT);
   pthread_sigmask(SIG_UNBLOCK, &stop, nullptr);
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
 }

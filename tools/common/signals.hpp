@@ -7,6 +7,9 @@
 
 namespace tools {
 
+/// Whether it is a stop that a program may catch or ignore.
+bool asks_to_stop(int signal);
+
 /// Holds back every signal, so that they can be waited for. Those left at the end are dropped.
 class held_signals {
  public:
@@ -18,8 +21,12 @@ class held_signals {
   /// Puts back the settings that the process was started with.
   void restore() const;
   [[nodiscard]] siginfo_t next() const;
-  /// Stops this process as the signal would have, until it is continued.
-  static void stop_by(int signal);
+  /// Whether a stop has been followed by a continue, or a continue by a stop, that is still held.
+  /// Sending the earlier one now would undo the later.
+  static bool called_off(int signal);
+  /// Stops this process as the signal would have, until it is continued, unless the stopped child
+  /// has been continued already.
+  static void stop_beside(pid_t child, int signal);
 
  private:
   sigset_t all_{};

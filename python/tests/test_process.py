@@ -85,8 +85,8 @@ def test_ctrl_c_ends_a_wait_and_leaves_all_usable():
         future = hr.to_host_async(on_gpu)
         upload = lambda: hr.to_device(array, out=on_gpu)
         for call in (lambda: hr.to_host(on_gpu), upload, future.result):
-            threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
             try:
+                threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
                 call()
             except KeyboardInterrupt:
                 print(future.done())

@@ -225,7 +225,7 @@ TEST(HostStage, RunsOnSeveralThreadsAtOnce) {
 TEST(HostStage, RunsWhileLaterChunksAreOnTheGpu) {
   bytes both(4 * KiB);
   const auto report = hr::pipeline(hr::inout(both))
-                          .run([](hr::stream_ref s, auto) { queue_slow_work(s, 30ms); },
+                          .run([](hr::stream_ref s, auto) { queue_slow_work(s, 100ms); },
                                [](auto /*rows*/) { std::this_thread::sleep_for(1ms); },
                                {.chunk_bytes = KiB, .host_threads = 2, .timeline = true});
   const auto first =

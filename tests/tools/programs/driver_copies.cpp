@@ -167,10 +167,10 @@ void behind_a_stall() {
   for (std::size_t size = MiB / 4; size < large; size *= 2) {
     for (const std::size_t each : {size, size + 1}) {
       cuStreamSynchronize(stream);
+      const auto start = std::chrono::steady_clock::now();  // No later than the stall's.
       cuLaunchHostFunc(
           stream, [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(100)); },
           nullptr);
-      const auto start = std::chrono::steady_clock::now();
       cuMemcpyHtoDAsync(gpu, pageable.data(), each, stream);
       const bool early = std::chrono::steady_clock::now() - start < std::chrono::milliseconds(50);
       std::printf("%zu: %s\n", each, early ? "queued" : "waited");

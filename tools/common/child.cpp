@@ -63,8 +63,9 @@ ending await_program(pid_t program, const held_signals& signals, const witness& 
     }
     // We follow, so that a shell gets its terminal back. But whoever stops the program alone will
     // continue it alone.
-    if (stopped && stop_asked != 0)
+    if (stopped && stop_asked != 0) {
       held_signals::stop_beside(program, std::exchange(stop_asked, 0));
+    }
   }
 }
 

@@ -142,9 +142,9 @@ TEST(Process, ExitFinishesAQueuesJobsAndABatchersItemsBeforeAnyStaticGoes) {
                                return hr::finished;
                              },
                              {.batch_items = 8, .deadline = 1h});
-    std::ignore = std::atexit([] { _exit(ended == 6 ? passed : 1); });
+    std::ignore = std::atexit([] { _exit(ended == 21 ? passed : 1); });
     static const bytes sent(100 * KiB);
-    for (int n = 0; n < 5; ++n) {  // Few, as the exit gives them one second.
+    for (int n = 0; n < 20; ++n) {
       queue.submit(hr::in(sent), [](hr::stream_ref s, auto) { queue_slow_work(s); })
           .then([](const std::exception_ptr& failure) { ended += failure ? 0 : 1; });
     }

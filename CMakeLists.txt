@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(headrace VERSION 0.1.0 LANGUAGES CXX
+project(headrace VERSION 0.2.0 LANGUAGES CXX
   DESCRIPTION "Copies between any host memory and the GPU at the speed of the link")
 
 option(HEADRACE_BUILD_TOOLS "Build the headrace command" ${PROJECT_IS_TOP_LEVEL})

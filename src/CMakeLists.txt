@@ -35,6 +35,7 @@ add_library(headrace_objects OBJECT
   device/stream.cpp
   kernels/kernel_set.cpp
   kernel_image.cpp
+  plan/array_geometry.cpp
   plan/array_plan.cpp
   plan/batch_routes.cpp
   plan/batcher_plan.cpp
@@ -47,12 +48,14 @@ add_library(headrace_objects OBJECT
   transfer/engine.cpp
   transfer/engine_core.cpp
   transfer/engine_shapes.cpp
+  transfer/exit_listing.cpp
   transfer/flight.cpp
   transfer/host_job.cpp
   transfer/lane.cpp
   transfer/lane_pool.cpp
   transfer/memory_survey.cpp
-  transfer/pending.cpp
+  transfer/ordering.cpp
+  transfer/pending_writes.cpp
   transfer/piece_queue.cpp
   transfer/request.cpp
   transfer/row_numbers.cpp
@@ -65,6 +68,7 @@ add_library(headrace_objects OBJECT
   flow/batcher_core.cpp
   flow/bundle.cpp
   flow/job.cpp
+  flow/job_order.cpp
   flow/large_jobs.cpp
   flow/pipeline.cpp
   flow/pipeline_columns.cpp

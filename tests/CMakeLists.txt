@@ -22,6 +22,7 @@ add_executable(contract_tests
   contract/bad_input_test.cpp
   contract/batch_test.cpp
   contract/batcher_test.cpp
+  contract/capture_test.cpp
   contract/copy_test.cpp
   contract/cuda_test.cpp
   contract/deadlock_test.cpp
@@ -29,6 +30,7 @@ add_executable(contract_tests
   contract/every_call_test.cpp
   contract/fault_test.cpp
   contract/flow_fault_test.cpp
+  contract/order_test.cpp
   contract/per_thread_test.cpp
   contract/pipeline_test.cpp
   contract/process_test.cpp

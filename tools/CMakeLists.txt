@@ -42,6 +42,7 @@ add_library(tool_reports STATIC EXCLUDE_FROM_ALL
   profile/analysis/overlap_rule.cpp
   profile/page/page.cpp
   profile/summary.cpp
+  profile/trace_input.cpp
   profile/trace_reader.cpp
   profile/trace_writer.cpp)
 target_include_directories(tool_reports PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
@@ -55,7 +56,7 @@ endif()
 
 add_library(tool_cuda STATIC common/gpu.cpp common/spin.cu)
 target_include_directories(tool_cuda PUBLIC .)
-target_link_libraries(tool_cuda PUBLIC CUDA::cudart_static)
+target_link_libraries(tool_cuda PUBLIC CUDA::cudart_static PRIVATE tool_libraries)
 
 add_executable(headrace_cli
   cli/main.cpp

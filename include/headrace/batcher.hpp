@@ -29,6 +29,9 @@ struct batcher_options {
   std::optional<int> host_threads{};
   /// Default: the calling thread's current GPU, or GPU 0 if it has none.
   std::optional<int> device{};
+  /// By default the batcher's streams relate to the legacy stream as one from `cudaStreamCreate`
+  /// does. With true they neither wait for it nor hold it up, so every launch must name its stream.
+  bool independent_streams = false;
 };
 
 namespace detail {

@@ -38,8 +38,9 @@ class HEADRACE_API transfer {
 /// destination is filled. The GPU side is ordered on `stream`. A default stream is that of the GPU
 /// that holds the memory, whichever GPU is current.
 ///
-/// Like `cudaMemcpyAsync`, it may read a pageable source before earlier work on the stream has run.
-/// It does wait for an earlier `copy_async` into that source.
+/// With no stream it stands for `cudaMemcpy`, and reads its source after the default stream's
+/// earlier work. With a stream it is as ordered as `cudaMemcpyAsync`, which may read a pageable
+/// source at once. Either way it follows all that Headrace has yet to write to its host memory.
 HEADRACE_API void copy(void* dst, const void* src, std::size_t bytes, stream_ref stream = {});
 
 /// Treats any memory as CUDA treats pinned memory: returns early, and accesses both sides in stream
@@ -48,6 +49,8 @@ HEADRACE_API void copy(void* dst, const void* src, std::size_t bytes, stream_ref
 ///
 /// When no staging lane is to be had, or the copy outgrows the stream's command queue, the call
 /// waits for earlier work on `stream`. So do not make that work wait for the calling thread.
+///
+/// A copy that needs no staging may be captured into a graph. Its transfer is then finished.
 [[nodiscard]] HEADRACE_API transfer copy_async(void* dst, const void* src, std::size_t bytes,
                                                stream_ref stream = {});
 

@@ -42,7 +42,7 @@ struct engine_stats {
   std::uint64_t fallback_bytes = 0;  ///< Went to the driver, since no staging lane was ready.
   std::uint64_t kernel_bytes = 0;    ///< Of all those, the bytes that a kernel moved.
   std::uint64_t saved_bytes = 0;     ///< Staged bytes that packing has kept off the link so far.
-  std::size_t pinned_bytes = 0;      ///< Staging memory held now.
+  std::size_t pinned_bytes = 0;      ///< Held now. An engine counts its staging memory.
   int threads = 0;                   ///< `engine_options::threads` as resolved.
 };
 
@@ -90,6 +90,8 @@ class HEADRACE_API engine {
 };
 
 /// The counts of the engine that the free functions use for a GPU (default: the current one).
+/// Here `pinned_bytes` is all that Headrace has pinned for that GPU: the staging memory of every
+/// engine, pipeline, queue and batcher, and each `pinned_buffer` and `scoped_pin`.
 [[nodiscard]] HEADRACE_API engine_stats stats(std::optional<int> device = {});
 
 }  // namespace headrace

@@ -18,7 +18,15 @@ struct runtime_errors {
     if (!is_emulated()) static_cast<void>(cudaGetLastError());
   }
   static void check() {
-    const cudaError_t status = is_emulated() ? cudaSuccess : cudaGetLastError();
+    if (is_emulated()) {  // Without a driver, the runtime reports an error whether or not it was
+                          // used.
+      if (!raw_stream_taken()) return;
+      throw error(
+          errc::invalid_state,
+          "the launch callback gave its stream to CUDA, but the emulated device runs no "
+          "kernels; where is_emulated(), do that work on the host with stream_ref::enqueue");
+    }
+    const cudaError_t status = cudaGetLastError();
     if (status == cudaSuccess) return;
     throw error(errc::device_failure,
                 std::string("a launch failed, or an earlier CUDA call of this thread: ") +
@@ -37,6 +45,7 @@ using launch_errors = unseen_errors;
 /// `launch` returns nothing, or the status of a CUDA library, in all of which 0 is success.
 template <class Errors, class Launch>
 void checked_launch(const Launch& launch) {
+  raw_stream_taken() = false;
   if constexpr (std::is_void_v<decltype(launch())>) {
     launch();
     Errors::check();

@@ -31,12 +31,19 @@ class HEADRACE_API device_buffer {
   std::unique_ptr<state> state_;
 };
 
+/// What a forked child has of a `pinned_buffer`.
+enum class after_fork {
+  absent,  ///< Nothing. Such memory gets huge pages, and so is several times quicker to pin.
+  shared,  ///< The parent's own pages, as with `cudaHostAlloc`.
+};
+
 /// Pinned host memory on the GPU's NUMA node, usable with every GPU. It takes less than one huge
-/// page more than `bytes`, counts against no engine's budget, and is absent from forked children.
+/// page more than `bytes`, and counts against no engine's budget.
 class HEADRACE_API pinned_buffer {
  public:
   pinned_buffer() noexcept;
-  explicit pinned_buffer(std::size_t bytes, std::optional<int> device = {});
+  explicit pinned_buffer(std::size_t bytes, std::optional<int> device = {},
+                         after_fork in_child = after_fork::absent);
   pinned_buffer(pinned_buffer&&) noexcept;
   pinned_buffer& operator=(pinned_buffer&&) noexcept;
   ~pinned_buffer();

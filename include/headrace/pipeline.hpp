@@ -45,6 +45,9 @@ struct pipeline_options {
   std::stop_token stop{};
   /// Whether the report gets a timeline.
   bool timeline = false;
+  /// By default the pipeline's streams relate to the legacy stream as one from `cudaStreamCreate`
+  /// does. With true they neither wait for it nor hold it up, so every launch must name its stream.
+  bool independent_streams = false;
 };
 
 /// A chunk has failed, and all work has ended. Every chunk before it is complete. What it and the

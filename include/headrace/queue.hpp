@@ -131,10 +131,14 @@ struct queue_options {
   /// faster. Every launch callback must then keep the rules of stream capture, and may be called
   /// twice; and no thread may call `cudaDeviceSynchronize` while jobs are under way.
   bool capture_launches = false;
+  /// By default the queue's streams relate to the legacy stream as one from `cudaStreamCreate`
+  /// does. With true they neither wait for it nor hold it up, so every launch must name its stream.
+  bool independent_streams = false;
 };
 
-/// A thread that makes the CUDA calls for any number of others, and merges their copies. Jobs run
-/// in no particular order, and on the queue's own streams, which wait for no other stream.
+/// A thread that makes the CUDA calls for any number of others, and merges their copies. A job runs
+/// after the legacy stream's earlier work, and after the transfers and jobs that have yet to write
+/// its arrays. Otherwise jobs keep no order.
 class HEADRACE_API queue {
  public:
   /// Loads Headrace's kernels, which the first time in a process waits for the GPU's queued work.

@@ -25,6 +25,10 @@ constexpr std::uintptr_t stream_zero = per_thread_stream;
 constexpr std::uintptr_t stream_zero = legacy_stream;
 #endif
 
+/// Set when this thread takes a `stream_ref`'s raw handle, and cleared when a Headrace call ends.
+/// If a launch callback leaves it set, it has given the stream to CUDA itself.
+HEADRACE_API bool& raw_stream_taken() noexcept;
+
 template <class Stream>
 concept gets_stream = requires(const Stream& other) {
   { other.get() } -> std::same_as<CUstream_st*>;
@@ -60,13 +64,22 @@ class HEADRACE_API stream_ref {
   /// Stream 0 becomes the legacy or the per-thread stream, as it would in a CUDA call made here.
   /// `Zero` gives each meaning its own symbol, so a program may mix the two.
   template <std::uintptr_t Zero = detail::stream_zero>
-  stream_ref(CUstream_st* handle = nullptr) noexcept : handle_(resolve<Zero>(handle)) {}
+  stream_ref(CUstream_st* handle) noexcept : handle_(resolve<Zero>(handle)) {}
+
+  /// No stream. A call then uses stream 0, and a blocking copy is as ordered as `cudaMemcpy`.
+  template <std::uintptr_t Zero = detail::stream_zero>
+  stream_ref() noexcept : handle_(resolve<Zero>(nullptr)), given_(false) {}
 
   template <detail::wraps_stream Stream, std::uintptr_t Zero = detail::stream_zero>
   stream_ref(const Stream& other) noexcept : handle_(resolve<Zero>(detail::unwrap_stream(other))) {}
 
-  [[nodiscard]] CUstream_st* get() const noexcept { return handle_; }
-  operator CUstream_st*() const noexcept { return handle_; }
+  [[nodiscard]] CUstream_st* get() const noexcept {
+    detail::raw_stream_taken() = true;
+    return handle_;
+  }
+  operator CUstream_st*() const noexcept { return get(); }
+  /// False if it was default-constructed.
+  [[nodiscard]] bool given() const noexcept { return given_; }
 
   /// Runs `function` on another thread, in stream order. It may call neither CUDA nor Headrace.
   /// If it throws, the stream goes on, and its next `synchronize` rethrows the first exception.
@@ -76,6 +89,9 @@ class HEADRACE_API stream_ref {
   /// Blocks until all the work queued so far has finished.
   void synchronize() const;
 
+  /// Whether work given to the stream now would be recorded into a CUDA graph, or break a capture.
+  [[nodiscard]] bool capturing() const;
+
  private:
   template <std::uintptr_t Zero>
   static CUstream_st* resolve(CUstream_st* handle) noexcept {
@@ -83,6 +99,7 @@ class HEADRACE_API stream_ref {
   }
 
   CUstream_st* handle_;
+  bool given_ = true;
 };
 
 /// Owns a stream that does not synchronize with the legacy stream. Work still queued when it is

@@ -3,11 +3,21 @@
 #include <cstdint>
 #include <new>
 
+#include <headrace/stream.hpp>
+
 #include "base/fail.hpp"
 #include "base/process.hpp"
 #include "base/trace.hpp"
 
 namespace headrace::detail {
+
+/// A raw stream handle that went into a Headrace call has not gone to the CUDA runtime.
+struct raw_stream_use {
+  raw_stream_use() = default;
+  raw_stream_use(const raw_stream_use&) = delete;
+  raw_stream_use& operator=(const raw_stream_use&) = delete;
+  ~raw_stream_use() { raw_stream_taken() = false; }
+};
 
 /// Runs the body of a public function: refuses callers that cannot use the driver, traces the call,
 /// and puts its name in front of any error.
@@ -24,6 +34,7 @@ auto api_call(const char* name, std::uint64_t bytes, const Body& body) {
          ": called from a host function, which would wait for itself; call it from another thread");
   }
   const trace_range range(name, bytes);
+  const raw_stream_use use;
   try {
     return body();
   } catch (const error& cause) {

@@ -1,6 +1,9 @@
 /// The moments in a process's life at which the driver must be left alone.
 #pragma once
 
+#include <cstdint>
+#include <functional>
+
 namespace headrace::detail {
 
 /// Starts watching for `fork`. Call it before taking any lock that a child could inherit.
@@ -15,12 +18,17 @@ void note_exit() noexcept;
 bool exiting() noexcept;
 
 /// In the order in which they run.
-enum class exit_step { services, copies };
+enum class exit_step { downloads, services, copies };
 
 /// Has `hook` run at exit, perhaps twice, and not in a forked child. That is before any static
 /// destructor if the main thread exits, and otherwise before those of the statics that exist by the
 /// first call.
 void run_at_exit(exit_step step, void (*hook)());
+
+/// For an exit hook: polls `work_left` until it returns 0. If it throws, or stays the same for
+/// HEADRACE_EXIT_TIMEOUT seconds, data is lost. This then names `what` on stderr, and turns an exit
+/// status of 0 into 1.
+void await_at_exit(const char* what, const std::function<std::uint64_t()>& work_left) noexcept;
 
 /// Holds back a thread that is about to throw while another one exits. The exit is the likely
 /// cause, and an uncaught exception would replace the exit status by an abort. The pause is

@@ -38,6 +38,7 @@ braid layout_cursor::next(std::size_t most_bytes) {
     found.along.data = reinterpret_cast<std::byte*>(grid_->first);
     found.along.stride = rows_.stride;
     found.numbers = &rows_.numbers[row_];
+    found.last_number = rows_.last;
   } else {
     const axis& along = grid_->axes[folded_axes_];
     found.along.data = here();

@@ -31,12 +31,19 @@ struct strip {
   }
 };
 
+/// Reads a row number once, and keeps it inside the table. The list was checked, but it may be the
+/// caller's own, and another thread may have changed it since.
+inline std::size_t row_at(const std::int64_t& number, std::size_t last_row) {
+  return std::min(static_cast<std::size_t>(__atomic_load_n(&number, __ATOMIC_RELAXED)), last_row);
+}
+
 /// A strip that may be irregular in two ways. Without them, a layout with a short fastest axis, or
 /// with short rows from a list, would take a strip for every few bytes.
 struct braid {
   strip along{};
   /// If not null, item `n` lies where item `numbers[n]` would.
   const std::int64_t* numbers = nullptr;
+  std::size_t last_number = 0;
   /// If not empty, each item stands for one at each of these offsets from it.
   std::span<const std::int64_t> offsets{};
 
@@ -45,13 +52,14 @@ struct braid {
     return along.bytes() * std::max<std::size_t>(offsets.size(), 1);
   }
   [[nodiscard]] std::byte* item(std::size_t n) const {
-    return along.item(numbers != nullptr ? static_cast<std::size_t>(numbers[n]) : n);
+    return along.item(numbers != nullptr ? row_at(numbers[n], last_number) : n);
   }
 };
 
 /// Copies of a layout, each moved by its number times the stride.
 struct row_list {
   std::span<const std::int64_t> numbers{};  ///< Empty for the layout alone.
+  std::size_t last = 0;                     ///< No number counts as more.
   std::int64_t stride = 0;
 };
 
@@ -78,9 +86,9 @@ class layout_cursor {
 
  private:
   [[nodiscard]] std::byte* here() const {
-    const std::int64_t moved = rows_.numbers.empty() ? 0 : rows_.numbers[row_] * rows_.stride;
-    return reinterpret_cast<std::byte*>(grid_->first + static_cast<std::size_t>(moved) + at_ +
-                                        within_);
+    const std::size_t row = rows_.numbers.empty() ? 0 : row_at(rows_.numbers[row_], rows_.last);
+    return reinterpret_cast<std::byte*>(
+        grid_->first + (row * static_cast<std::size_t>(rows_.stride)) + at_ + within_);
   }
 
   void advance(std::size_t first_axis, std::size_t steps) {

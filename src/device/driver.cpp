@@ -1,5 +1,7 @@
 #include "device/driver.hpp"
 
+#include <vector>
+
 #include "base/environment.hpp"
 #include "base/process.hpp"
 #include "device/cuda/cuda_driver.hpp"
@@ -42,11 +44,16 @@ int resolve_gpu(std::optional<int> gpu) {
 
 void refuse_capture(stream_handle stream) {
   if (the_driver().capturing(stream)) {
-    fail(
-        errc::invalid_state,
-        "the stream is capturing a graph, or is the legacy stream during a capture; make this call "
-        "outside the capture, or capture a cudaMemcpyAsync on a pinned_buffer");
+    fail(errc::invalid_state,
+         "the stream is capturing a graph, or is the legacy stream during a capture; make this "
+         "call outside the capture");
   }
+}
+
+std::atomic<std::size_t>& pinned_bytes_for(int gpu) {
+  static auto* const totals =
+      new std::vector<std::atomic<std::size_t>>(static_cast<std::size_t>(the_driver().gpu_count()));
+  return (*totals)[static_cast<std::size_t>(gpu)];
 }
 
 }  // namespace detail

@@ -1,6 +1,7 @@
 /// The one interface between Headrace and a device, real or emulated.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -19,6 +20,18 @@ using stream_handle = CUstream_st*;
 
 inline bool is_default_stream(stream_handle stream) {
   return reinterpret_cast<std::uintptr_t>(stream) <= per_thread_stream;
+}
+
+inline bool is_legacy_stream(stream_handle stream) {
+  return reinterpret_cast<std::uintptr_t>(stream) == legacy_stream;
+}
+
+/// A blocking stream and the legacy stream each wait for the other's earlier work.
+enum class stream_kind { blocking, non_blocking };
+
+/// For the options of a pipeline, a queue or a batcher.
+stream_kind stream_kind_for(const auto& options) {
+  return options.independent_streams ? stream_kind::non_blocking : stream_kind::blocking;
 }
 
 enum class memory_kind { pageable, pinned, managed, device, reserved /* addresses, no memory */ };
@@ -47,7 +60,7 @@ struct context {
   bool primary = true;  ///< The context that the CUDA runtime and the frameworks share.
 };
 
-/// With `reading`, memory that is mapped read-only can be pinned too.
+/// With `reading`, the GPU may not write the memory. Only so can a read-only mapping be pinned.
 enum class pin_for { reading, writing };
 
 enum class event_kind { plain, timed };
@@ -81,6 +94,9 @@ class driver {
   virtual memory_facts describe(const void* address) = 0;
   /// Perhaps far more than `host_only` of a pageable address, for the price of ten `describe`s.
   virtual extent widest_host_only(const void* address) = 0;
+  /// Whether the program has mapped this GPU memory itself, with `cuMemMap`. A range may then go on
+  /// into a neighbouring reservation.
+  virtual bool mapped_by_program(const void* address) = 0;
   virtual std::optional<int> current_gpu() = 0;
 
   /// The context in which work on `stream` runs; for a default stream, that of `gpu`.
@@ -102,7 +118,7 @@ class driver {
   /// Returns the address at which the GPU sees the memory.
   virtual void* pin(void* data, std::size_t bytes, pin_for use) = 0;
   virtual void unpin(void* data) noexcept = 0;
-  virtual void* create_stream() = 0;
+  virtual void* create_stream(stream_kind kind) = 0;
   virtual void destroy_stream(void* stream) noexcept = 0;
   virtual void* create_event(event_kind kind) = 0;
   virtual void destroy_event(void* event) noexcept = 0;
@@ -161,9 +177,11 @@ driver& the_driver();
 /// Checks a GPU's number. The default is the calling thread's current GPU, or else the first.
 int resolve_gpu(std::optional<int> gpu);
 
-/// Throws if `stream` is capturing a graph, and leaves the capture valid. A replay would use
-/// staging memory and host functions that are long gone, and waiting for the stream would break the
-/// capture.
+/// Throws if `stream` is capturing a graph, and leaves the capture valid. It is for calls that a
+/// replay could not repeat, or that wait for the stream, which would break the capture.
 void refuse_capture(stream_handle stream);
+
+/// All the memory that this process has pinned through Headrace, in a GPU's name.
+std::atomic<std::size_t>& pinned_bytes_for(int gpu);
 
 }  // namespace headrace::detail

@@ -44,8 +44,8 @@ inline owned_handle make_event(const context& where, event_kind kind = event_kin
   return {the_driver().create_event(kind), {.owner = where, .release = &driver::destroy_event}};
 }
 
-inline owned_handle make_stream(const context& where) {
-  return {the_driver().create_stream(), {.owner = where, .release = &driver::destroy_stream}};
+inline owned_handle make_stream(const context& where, stream_kind kind) {
+  return {the_driver().create_stream(kind), {.owner = where, .release = &driver::destroy_stream}};
 }
 
 inline stream_handle as_stream(const owned_handle& stream) noexcept {
@@ -56,16 +56,25 @@ inline owned_handle make_device_memory(std::size_t bytes, const context& where) 
   return {the_driver().allocate(bytes), {.owner = where, .release = &driver::free}};
 }
 
+struct subtract_bytes {
+  std::size_t bytes = 0;
+  void operator()(std::atomic<std::size_t>* total) const noexcept { *total -= bytes; }
+};
+
 struct pinning {
   owned_handle registration;
   void* device_address = nullptr;
+  std::unique_ptr<std::atomic<std::size_t>, subtract_bytes> counted;
 };
 
 inline pinning pin_memory(void* data, std::size_t bytes, const context& where,
                           pin_for use = pin_for::writing) {
+  std::atomic<std::size_t>& total = pinned_bytes_for(where.gpu);
   void* device_address = the_driver().pin(data, bytes, use);
+  total += bytes;
   return {.registration = {data, {.owner = where, .release = &driver::unpin}},
-          .device_address = device_address};
+          .device_address = device_address,
+          .counted = {&total, {.bytes = bytes}}};
 }
 
 }  // namespace headrace::detail

@@ -2,6 +2,7 @@
 
 #include "base/api_call.hpp"
 #include "device/handles.hpp"
+#include "host/mappings.hpp"
 #include "host/pages.hpp"
 
 namespace headrace {
@@ -56,7 +57,7 @@ struct pinned_buffer::state {
   std::size_t bytes = 0;
 };
 
-pinned_buffer::pinned_buffer(std::size_t bytes, std::optional<int> device) {
+pinned_buffer::pinned_buffer(std::size_t bytes, std::optional<int> device, after_fork in_child) {
   api_call("pinned_buffer", bytes, [&] {
     const int gpu = resolve_gpu(device);
     if (bytes == 0) return;
@@ -65,8 +66,8 @@ pinned_buffer::pinned_buffer(std::size_t bytes, std::optional<int> device) {
     const auto node = numa_node_of({}, the_driver().describe_gpu(gpu).pci_address);
     state_ = std::make_unique<state>();
     // A small buffer is faulted in by this thread alone, so it need not learn the CPU budget.
-    state_->pages =
-        allocate_pages(bytes, bytes < 8 * MiB ? placement{.numa_node = node} : place_on(node));
+    state_->pages = allocate_pages(
+        bytes, bytes < 8 * MiB ? placement{.numa_node = node} : place_on(node), in_child);
     state_->pin = pin_memory(state_->pages.get(), bytes, where);
     state_->bytes = bytes;
   });
@@ -104,7 +105,14 @@ scoped_pin::scoped_pin(const void* data, std::size_t bytes, std::optional<int> d
     const context where = the_driver().primary_context(gpu);
     const context_scope scope(where);
     state_ = std::make_unique<state>();
-    state_->pin = pin_memory(const_cast<void*>(data), bytes, where, pin_for::reading);
+    try {
+      state_->pin = pin_memory(const_cast<void*>(data), bytes, where, pin_for::writing);
+    } catch (const error& refusal) {
+      // Linux may also refuse a writable file mapping, and grant it for reading. A download into
+      // such a pin would fault, so only memory that nobody can write is pinned for reading.
+      if (refusal.code() != errc::device_failure || any_writable(addresses(data, bytes))) throw;
+      state_->pin = pin_memory(const_cast<void*>(data), bytes, where, pin_for::reading);
+    }
   });
 }
 

@@ -30,6 +30,11 @@ stream_handle handle_of(const stream& owner, const char* name) {
 
 }  // namespace
 
+bool& detail::raw_stream_taken() noexcept {
+  thread_local bool taken = false;
+  return taken;
+}
+
 int current_device() {
   return api_call("current_device", 0, [] { return resolve_gpu({}); });
 }
@@ -51,6 +56,13 @@ void stream_ref::synchronize() const {
   if (failure) std::rethrow_exception(failure);
 }
 
+bool stream_ref::capturing() const {
+  return api_call("capturing", 0, [this] {
+    const context_scope scope(the_driver().context_for(handle_, resolve_gpu({})));
+    return the_driver().capturing(handle_);
+  });
+}
+
 struct stream::state {
   owned_handle handle;
 };
@@ -60,7 +72,7 @@ stream::stream(std::optional<int> device) {
     const context where = the_driver().primary_context(resolve_gpu(device));
     const context_scope scope(where);
     state_ = std::make_unique<state>();
-    state_->handle = make_stream(where);
+    state_->handle = make_stream(where, stream_kind::non_blocking);
   });
 }
 

@@ -35,6 +35,8 @@ class admission {
     if (left == entered_) emptied_.ring();
   }
 
+  [[nodiscard]] std::uint64_t entered() const noexcept { return entered_; }
+  [[nodiscard]] std::uint64_t left() const noexcept { return left_; }
   [[nodiscard]] bool empty() const noexcept {
     const std::uint64_t left = left_;
     return left == entered_;

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "transfer/pending_writes.hpp"
+
 namespace headrace::detail {
 namespace {
 
@@ -28,7 +30,7 @@ batcher_core::batcher_core(item_handlers handlers, const batcher_options& option
       keys_(options.keys),
       deadline_(options.deadline),
       plan_(plan),
-      gpu_(name, where),
+      gpu_(name, where, stream_kind_for(options)),
       host_memory_(plan.batches * plan.batch_bytes, plan.pinned, where, settings.place),
       gpu_memory_(make_device_memory(sender_count * plan.batch_bytes, where)),
       places_(plan.capacity),
@@ -57,6 +59,7 @@ std::size_t batcher_core::push(item_key key, const std::byte* items, std::size_t
     fail(errc::invalid_argument, "the key is ", key, "; use 0 to ", keys_ - 1,
          ", or more keys in the options");
   }
+  await_pending_writes({.span = addresses(items, count * handlers_.item_bytes)});
   std::size_t pushed = 0;
   while (pushed < count) {
     const std::size_t admitted = places_.enter(std::min(count - pushed, plan_.batch_items), block);

@@ -76,10 +76,9 @@ class batcher_core {
   first_failure failure_;
   std::atomic<int> finishers_{0};
   std::atomic<bool> stopping_{false};
-  exit_watch at_exit_{this, [this] {
+  exit_watch at_exit_{this, places_, [this] {
                         ++finishers_;
                         pool_.announce();
-                        return places_.empty();
                       }};
 
   // The submit thread's own. Each list is oldest first, and has room for every batch.

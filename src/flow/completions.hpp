@@ -26,11 +26,11 @@ class completions {
   }
 
   void start(const placement& place) {
-    waking_ = start_service_thread(queue_, place, [this] { serve(finished, &completions::wake); });
-    calling_ = start_service_thread(queue_, place, [this] {
-      job::may_wait_here() = true;
-      serve(to_call_, &completions::call);
+    waking_ = start_service_thread(queue_, place, [this] {
+      pending_write::queue_needing_this_thread() = queue_;
+      serve(finished, &completions::wake);
     });
+    calling_ = start_service_thread(queue_, place, [this] { serve(to_call_, &completions::call); });
   }
 
   mailbox finished;

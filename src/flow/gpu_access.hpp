@@ -12,18 +12,22 @@ namespace headrace::detail {
 /// The way to a GPU, which may have been reset, or be torn down by `exit`.
 class gpu_access {
  public:
-  gpu_access(const char* service, const context& where) noexcept
-      : service_(service), where_(where) {}
+  gpu_access(const char* service, const context& where, stream_kind streams) noexcept
+      : service_(service), where_(where), streams_(streams) {}
 
   [[nodiscard]] const context& where() const noexcept { return where_; }
+  [[nodiscard]] stream_kind streams() const noexcept { return streams_; }
   /// From then on every attempt fails.
   [[nodiscard]] bool halted() const noexcept { return exiting() && !began_during_exit_; }
+  void refuse_if_halted() const {
+    if (halted()) fail(errc::invalid_state, "the process is exiting");
+  }
 
   /// Runs driver calls in the context, and returns what they throw.
   template <class Calls>
   [[nodiscard]] std::exception_ptr attempt(const Calls& calls) const noexcept {
     return named_failure_of([&] {
-      if (halted()) fail(errc::invalid_state, "the process is exiting");
+      refuse_if_halted();
       if (!the_driver().alive(where_)) {
         fail(errc::device_failure, "GPU ", where_.gpu, " was reset; make a new ", service_);
       }
@@ -57,6 +61,7 @@ class gpu_access {
  private:
   const char* service_;
   context where_;
+  stream_kind streams_;
   bool began_during_exit_ = exiting();
 };
 
@@ -65,7 +70,9 @@ class track {
  public:
   /// Needs the context entered.
   explicit track(const gpu_access& gpu)
-      : gpu_(gpu), stream_(make_stream(gpu.where())), end_(make_event(gpu.where())) {}
+      : gpu_(gpu),
+        stream_(make_stream(gpu.where(), gpu.streams())),
+        end_(make_event(gpu.where())) {}
 
   [[nodiscard]] stream_handle stream() const noexcept { return as_stream(stream_); }
 

@@ -6,7 +6,37 @@
 namespace headrace {
 namespace detail {
 
+void job::order_by_memory() {
+  const std::array<job_array, 2> copy_sides{
+      {{.host = const_cast<void*>(copy.src), .bytes = copy.bytes, .role = operand_role::in},
+       {.host = copy.dst, .bytes = copy.bytes, .role = operand_role::out}}};
+  const auto arrays = body ? std::span<const job_array>(body->arrays()) : std::span(copy_sides);
+  // An array that wraps around the address space is left for the submit thread to refuse.
+  const auto span_of = [](const job_array& array) {
+    const extent span = addresses(array.host, array.bytes);
+    return span.end() > span.offset ? span : extent{};
+  };
+  for (const job_array& array : arrays)
+    pending_write::find({.span = span_of(array)}, earlier_writes);
+  try {
+    own_writes_.reserve(arrays.size());
+    for (const job_array& array : arrays) {
+      if (array.role == operand_role::in || span_of(array).size == 0) continue;
+      own_writes_.push_back(
+          pending_write::list({.span = span_of(array)}, pending_write::by_job{.queue = queue_}));
+    }
+  } catch (...) {
+    complete_writes();
+    throw;
+  }
+}
+
+void job::complete_writes() noexcept {
+  for (const auto& write : own_writes_) write->complete();
+}
+
 bool job::finish() noexcept {
+  complete_writes();
   body.reset();  // What the callback has captured is gone by the time anyone hears.
   if (state_.exchange(state::done) == state::has_completion) return false;
   bell_.ring();
@@ -21,13 +51,8 @@ std::exception_ptr job::complete() noexcept {
   return thrown;
 }
 
-bool& job::may_wait_here() noexcept {
-  thread_local bool may = false;
-  return may;
-}
-
 bool job::needs_this_thread() const noexcept {
-  return this_threads_service() == queue_ && !may_wait_here();
+  return pending_write::queue_needing_this_thread() == queue_;
 }
 
 void job::await(std::optional<std::chrono::nanoseconds> limit) noexcept {

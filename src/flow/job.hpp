@@ -11,6 +11,7 @@
 #include <headrace/queue.hpp>
 
 #include "host/doorbell.hpp"
+#include "transfer/pending_writes.hpp"
 
 namespace headrace::detail {
 
@@ -31,6 +32,10 @@ class job {
   bool managed = false;   ///< An array is, which the host may be unable to touch while kernels run.
   std::size_t bytes = 0;  ///< That it takes in staging memory, with padding.
   std::exception_ptr failure;
+  write_list earlier_writes;  ///< To the job's arrays. It starts when they have finished.
+
+  /// For the submitter: fills in `earlier_writes`, and lists the job's outputs as pending writes.
+  void order_by_memory();
 
   // For the queue, last of all.
   bool has_place = true;
@@ -39,8 +44,6 @@ class job {
   [[nodiscard]] bool finish() noexcept;
   /// Returns what the callback has thrown.
   [[nodiscard]] std::exception_ptr complete() noexcept;
-  /// Set on the one thread of a queue that no future depends on.
-  static bool& may_wait_here() noexcept;
 
   // For the future.
   [[nodiscard]] const void* queue() const noexcept { return queue_; }
@@ -59,7 +62,10 @@ class job {
  private:
   enum class state { pending, has_completion, done };
 
+  void complete_writes() noexcept;
+
   const void* queue_;
+  write_list own_writes_;
   std::atomic<state> state_{state::pending};
   std::atomic<int> owners_{2};
   doorbell bell_;
@@ -80,6 +86,11 @@ class job_list {
   void push_front(job& added) noexcept {
     if (first_ == nullptr) last_ = &added;
     added.next = std::exchange(first_, &added);
+  }
+  void append(job_list others) noexcept {
+    if (others.empty()) return;
+    (first_ == nullptr ? first_ : last_->next) = others.first_;
+    last_ = others.last_;
   }
   job& pop_front() noexcept { return *std::exchange(first_, first_->next); }
 

@@ -16,14 +16,17 @@ class launcher {
   /// Enough that a bundle's own calls cost little beside its launches. More make each job wait.
   static constexpr std::size_t most_jobs = 64;
 
-  launcher(const gpu_access& gpu, bool capture) noexcept : gpu_(gpu), capture_(capture) {}
+  /// Needs the context entered.
+  launcher(const gpu_access& gpu, bool capture) : gpu_(gpu) {
+    if (capture) capture_stream_ = make_stream(gpu.where(), stream_kind::non_blocking);
+  }
 
   /// Notes each callback's failure in its job, and throws the driver's. Needs the context entered.
   void launch(std::span<job* const> jobs, stream_handle stream) {
     // Only a capture of the same shape can update a graph, so there is one for each of few sizes.
     std::size_t size = most_jobs;
     for (owned_handle& graph : graphs_) {
-      if (capture_ && jobs.size() >= size) {
+      if (capture_stream_ && jobs.size() >= size) {
         if (!launch_merged(jobs.first(size), graph, stream)) launch_each(jobs.first(size), stream);
         jobs = jobs.subspan(size);
       }
@@ -43,14 +46,15 @@ class launcher {
   /// because of it, so no failure here counts.
   bool launch_merged(std::span<job* const> jobs, owned_handle& graph, stream_handle stream) {
     driver& device = the_driver();
-    device.begin_capture(stream);
+    stream_handle capturing = as_stream(capture_stream_);
+    device.begin_capture(capturing);
     if (failure_of([&] {
-          for (job* each : jobs) each->body->launch(stream);
+          for (job* each : jobs) each->body->launch(capturing);
         })) {
-      device.discard_capture(stream);
+      device.discard_capture(capturing);
       return false;
     }
-    void* const updated = device.end_capture(stream, graph.get());
+    void* const updated = device.end_capture(capturing, graph.get());
     if (updated == nullptr) return false;
     if (updated != graph.get()) {
       graph = {updated, {.owner = gpu_.where(), .release = &driver::destroy_graph}};
@@ -60,7 +64,9 @@ class launcher {
   }
 
   const gpu_access& gpu_;
-  bool capture_;
+  /// Null unless launches are captured. While a blocking stream captures, no thread may use the
+  /// legacy stream, so this one is non-blocking.
+  owned_handle capture_stream_;
   std::array<owned_handle, 5> graphs_;
 };
 

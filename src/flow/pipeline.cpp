@@ -4,6 +4,8 @@
 
 #include "base/api_call.hpp"
 #include "flow/pipeline_run.hpp"
+#include "transfer/ordering.hpp"
+#include "transfer/pending_writes.hpp"
 
 namespace headrace {
 namespace detail {
@@ -111,7 +113,10 @@ std::optional<chunk_failure> pipeline_state::run(const pipeline_slots::launch_fu
   engine_core& engine = default_engine(where.gpu);
   const engine_settings& settings = engine.settings();
   const auto columns = survey_columns(checked_, settings.facts.coherent_host);
-  if (!gear_ || !gear_->serves(where)) gear_ = std::make_unique<pipeline_gear>(where);
+  const stream_kind streams = stream_kind_for(options);
+  if (!gear_ || !gear_->serves(where, streams)) {
+    gear_ = std::make_unique<pipeline_gear>(where, streams);
+  }
   pipeline_plan plan;
   do {
     plan = plan_pipeline({.columns = columns,
@@ -128,6 +133,15 @@ std::optional<chunk_failure> pipeline_state::run(const pipeline_slots::launch_fu
   report.order = plan.order;
   report.pinned_bytes = gear_->pinned_bytes();
 
+  for (const column& each : checked_.columns) {
+    if (each.data == nullptr) continue;
+    await_pending_writes(
+        {.span = addresses(each.data, checked_.rows.value_or(0) * each.row_bytes)});
+  }
+  // The host reads the first chunks at once, so it waits as the pipeline's streams would.
+  if (streams == stream_kind::blocking && !is_default_stream(options.after)) {
+    wait_for_stream(where, gear_->stream(uploading));
+  }
   the_driver().record(gear_->origin(), options.after);
   the_driver().await(gear_->origin());
   pipeline_log log(report, options.timeline);

@@ -6,11 +6,12 @@
 
 namespace headrace::detail {
 
-pipeline_gear::pipeline_gear(const context& where)
+pipeline_gear::pipeline_gear(const context& where, stream_kind streams)
     : where_(where),
+      stream_kind_(streams),
       serves_in_issue_order_(the_driver().describe_gpu(where.gpu).serves_in_issue_order),
       origin_(make_event(where, event_kind::timed)) {
-  for (owned_handle& stream : streams_) stream = make_stream(where);
+  for (owned_handle& stream : streams_) stream = make_stream(where, streams);
 }
 
 bool pipeline_gear::reserve(const pipeline_plan& plan, const placement& place) {

@@ -24,10 +24,10 @@ struct stage_events {
 class pipeline_gear {
  public:
   /// Needs `where` entered, here and below.
-  explicit pipeline_gear(const context& where);
+  pipeline_gear(const context& where, stream_kind streams);
 
-  [[nodiscard]] bool serves(const context& where) const noexcept {
-    return where.gpu == where_.gpu && where.id == where_.id;
+  [[nodiscard]] bool serves(const context& where, stream_kind streams) const noexcept {
+    return where.gpu == where_.gpu && where.id == where_.id && streams == stream_kind_;
   }
 
   [[nodiscard]] bool serves_in_issue_order() const noexcept { return serves_in_issue_order_; }
@@ -53,6 +53,7 @@ class pipeline_gear {
 
  private:
   context where_;
+  stream_kind stream_kind_;
   bool serves_in_issue_order_;
   std::array<owned_handle, gpu_stages> streams_;
   std::vector<std::array<stage_events, gpu_stages>> events_;

@@ -16,7 +16,7 @@ std::optional<future> submit_job(const std::shared_ptr<queue_core>& owner, bool 
   return api_call(block ? "submit" : "try_submit", copy.bytes, [&]() -> std::optional<future> {
     queue_core& core = live_service(owner);
     const bool in_callback = this_threads_service() == &core;
-    if (in_callback && !job::may_wait_here()) {
+    if (pending_write::queue_needing_this_thread() == &core) {
       fail(errc::invalid_state,
            "a launch callback cannot submit to its own queue; do so from then");
     }
@@ -26,9 +26,10 @@ std::optional<future> submit_job(const std::shared_ptr<queue_core>& owner, bool 
       return {};
     }
     try {
-      auto* const made = new job(&core, make_body(), copy);
+      auto made = std::make_unique<job>(&core, make_body(), copy);
+      made->order_by_memory();
       core.accept(*made);
-      return future(made);
+      return future(made.release());
     } catch (...) {
       core.places().make_room(1);
       core.places().leave(1);

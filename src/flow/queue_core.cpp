@@ -21,11 +21,12 @@ job::kind kind_of_copy(const memory_facts& dst, const memory_facts& src) {
 
 queue_core::queue_core(engine_core& engine, const context& where, const queue_options& options)
     : places_(options.capacity),
-      gpu_(name, where),
+      gpu_(name, where, stream_kind_for(options)),
       host_memory_(bundle_count * bundle::bytes,
                    bundle_count * bundle::bytes <= flow_pinned_limit(engine.settings()), where,
                    engine.settings().place),
       gpu_memory_(make_device_memory(bundle_count * bundle::bytes, where)),
+      order_(gpu_),
       large_(gpu_, engine, ends_.finished),
       workers_(engine.admit_guest()),
       board_(
@@ -54,6 +55,7 @@ queue_core::~queue_core() {
 }
 
 void queue_core::run_submit_thread() noexcept {
+  pending_write::queue_needing_this_thread() = this;
   for (backoff idle; !stopping_;) {
     bool moved = take_in();
     moved = advance_bundles() || moved;
@@ -62,7 +64,7 @@ void queue_core::run_submit_thread() noexcept {
       idle.reset();
       continue;
     }
-    const bool busy = count(phase::free) != bundle_count || large_.busy();
+    const bool busy = count(phase::free) != bundle_count || large_.busy() || order_.holds_jobs();
     const auto nap = idle.pause(busy ? backoff::watchful_spin : worker_pool::spin_time);
     if (!nap) continue;
     if (busy) {
@@ -79,15 +81,15 @@ void queue_core::sleep(std::optional<backoff::duration> limit) noexcept {
 
 void queue_core::rest() noexcept {
   board_.rest();
-  host_ranges_ = {};
   const auto until_trim = large_.trim();
   sleep(until_trim);
   ends_.finished.bell.ring();  // So that its thread is awake by the time the job is done.
 }
 
 bool queue_core::take_in() noexcept {
-  job_list added = inbox_.take();
+  job_list added = order_.advance(inbox_.take());
   if (added.empty()) return false;
+  host_ranges_ = {};
   bool refused = false;
   const auto pass_on = [&](job& next) {
     if (next.failure) {
@@ -102,7 +104,7 @@ bool queue_core::take_in() noexcept {
   const std::exception_ptr failure = gpu_.attempt([&] {
     while (!added.empty()) {
       job& next = added.pop_front();
-      next.failure = gpu_.named_failure_of([&] { check(next); });
+      if (!next.failure) next.failure = gpu_.named_failure_of([&] { check(next); });
       pass_on(next);
     }
   });
@@ -135,9 +137,9 @@ void queue_core::check(job& added) {
   added.bytes = round_up(bytes, array_alignment);
 }
 
-/// Asking the driver would cost a tenth of a job. An answer goes stale if its memory is freed, and
-/// the address reused, before the queue rests. GPU memory there was a mistake already. Managed
-/// memory is then copied by the host, which only a GPU without concurrent access forbids.
+/// Asking the driver would cost a tenth of a job, so the jobs that `take_in` checks together share
+/// the answers. All their arrays are alive meanwhile. Later, an address may be another kind of
+/// memory.
 bool queue_core::check_host_array(std::size_t nth, const job_array& array) {
   if (array.bytes == 0) return false;
   check_range("an operand", array.host, array.bytes);

@@ -10,6 +10,7 @@
 #include "flow/bundle.hpp"
 #include "flow/completions.hpp"
 #include "flow/flow_memory.hpp"
+#include "flow/job_order.hpp"
 #include "flow/large_jobs.hpp"
 #include "host/work_board.hpp"
 
@@ -57,7 +58,7 @@ class queue_core {
   admission places_;
   mailbox inbox_;
   completions ends_{this, places_};
-  exit_watch at_exit_{this, [this] { return places_.empty(); }};
+  exit_watch at_exit_{this, places_};
   std::atomic<bool> stopping_{false};
 
   // The submit thread's own.
@@ -67,9 +68,10 @@ class queue_core {
   std::deque<bundle> bundles_;
   std::array<phase, bundle_count> phases_{};
   std::size_t last_sent_ = 0;
+  job_order order_;
   job_list waiting_;
   large_jobs large_;
-  std::array<extent, 256> host_ranges_{};  // Known not to be GPU memory, by address.
+  std::array<extent, 61> host_ranges_{};  // Known not to be GPU memory, by address.
   lane_pool::guest_pass workers_;
   work_board board_;
 

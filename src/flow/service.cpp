@@ -38,8 +38,8 @@ void rethrow_to_caller(const std::exception_ptr& failure) {
   std::rethrow_exception(failure);
 }
 
-exit_watch::exit_watch(const void* service, std::function<bool()> hurry)
-    : service_(service), hurry_(std::move(hurry)) {
+exit_watch::exit_watch(const void* service, const admission& places, std::function<void()> hurry)
+    : service_(service), places_(places), hurry_(std::move(hurry)) {
   run_at_exit(exit_step::services, finish_all);
   const std::scoped_lock lock(watched().mutex);
   watched().all.push_back(this);
@@ -64,24 +64,33 @@ void exit_watch::refuse_abandoned(const void* service) {
 
 void exit_watch::finish_all() {
   if (exiting()) return;
-  const auto all_empty = [] {
+  const auto for_each = [](const auto& visit) {
     const std::scoped_lock lock(watched().mutex);
-    return std::ranges::count_if(watched().all,
-                                 [](const exit_watch* each) { return !each->hurry_(); }) == 0;
+    for (exit_watch* each : watched().all) visit(*each);
   };
-  const auto empty_within_a_second = [&] {
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
-    while (!all_empty()) {
-      if (std::chrono::steady_clock::now() >= deadline) return false;
-      std::this_thread::sleep_for(std::chrono::microseconds(200));
-    }
-    return true;
-  };
-  empty_within_a_second();
+  for_each([](exit_watch& each) {
+    // A callback that calls `exit` never returns, so its own service cannot finish.
+    if (each.service_ != this_threads_service()) each.owed_ = each.places_.entered();
+    each.hurry_();
+  });
+  await_at_exit("jobs of a queue or items of a batcher", [&] {
+    std::uint64_t unfinished = 0;
+    for_each([&](const exit_watch& each) {
+      unfinished += each.owed_ - std::min(each.owed_, each.places_.left());
+    });
+    return unfinished;
+  });
+
   note_exit();  // From here on, what is left fails.
-  if (empty_within_a_second()) return;
-  const std::scoped_lock lock(watched().mutex);
-  for (exit_watch* each : watched().all) each->abandoned_ = !each->hurry_();
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  for (bool busy = true; busy;) {
+    const bool late = std::chrono::steady_clock::now() >= deadline;
+    busy = false;
+    for_each([&](exit_watch& each) {
+      if (!each.places_.empty()) (late ? each.abandoned_ : busy) = true;
+    });
+    if (busy) std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
 }
 
 }  // namespace headrace::detail

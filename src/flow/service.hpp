@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/api_call.hpp"
+#include "flow/admission.hpp"
 #include "flow/failures.hpp"
 #include "host/topology.hpp"
 
@@ -26,13 +27,13 @@ std::jthread start_service_thread(const void* service, const placement& place,
 /// Does nothing with null. Unlike `api_call`, it leaves the user's own exceptions as they are.
 void rethrow_to_caller(const std::exception_ptr& failure);
 
-/// At exit, gives a service one second to finish its work, and then one more to fail the rest,
-/// while the program's statics are still there. One that is stuck even then is *abandoned*: nobody
-/// waits for it again, and it is never destroyed.
+/// At exit, while the program's statics are still there, lets a service finish what it holds, for
+/// as long as it makes progress. It then gets a second to fail the rest. One that is stuck even
+/// then is *abandoned*: nobody waits for it again, and it is never destroyed.
 class exit_watch {
  public:
-  /// `hurry` is called again and again, and returns whether the service is empty.
-  exit_watch(const void* service, std::function<bool()> hurry);
+  /// `hurry` is called when the wait begins.
+  exit_watch(const void* service, const admission& places, std::function<void()> hurry = [] {});
   exit_watch(const exit_watch&) = delete;
   exit_watch& operator=(const exit_watch&) = delete;
   ~exit_watch();
@@ -45,7 +46,9 @@ class exit_watch {
   static void finish_all();
 
   const void* service_;
-  std::function<bool()> hurry_;
+  const admission& places_;
+  std::function<void()> hurry_;
+  std::uint64_t owed_ = 0;  // How many jobs or items had entered when the exit began.
   bool abandoned_ = false;
 };
 

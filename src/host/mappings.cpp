@@ -8,6 +8,9 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdint>
+#include <fstream>
+#include <sstream>
+#include <string>
 
 namespace headrace::detail {
 namespace {
@@ -34,6 +37,21 @@ extent readable_mapping_around(const void* address) noexcept {
   if (!found && errno != ENOENT) supported = false;
   close(maps);
   return found ? extent{.offset = query.begin, .size = query.end - query.begin} : extent{};
+}
+
+bool any_writable(extent range) {
+  std::ifstream maps("/proc/self/maps");
+  if (!maps) return true;
+  for (std::string line; std::getline(maps, line);) {  // As in "7f20a000-7f20c000 rw-p ...".
+    std::size_t begin = 0;
+    std::size_t end = 0;
+    char dash = 0;
+    std::string access;
+    std::istringstream(line) >> std::hex >> begin >> dash >> end >> access;
+    if (begin >= range.end()) break;
+    if (end > range.offset && access.find('w') != std::string::npos) return true;
+  }
+  return false;
 }
 
 }  // namespace headrace::detail

@@ -52,10 +52,10 @@ void prefer_node(void* data, std::size_t bytes, int node) {
   syscall(SYS_mbind, data, bytes, MPOL_PREFERRED, nodes.data(), (nodes.size() * word_bits) + 1, 0);
 }
 
-owned_pages map_aligned(std::size_t bytes, std::size_t alignment) {
+owned_pages map_aligned(std::size_t bytes, std::size_t alignment, int sharing) {
   const std::size_t slack = alignment - page_bytes();
   void* mapped =
-      mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) {
     const std::string reason = std::generic_category().message(errno);
     fail(errc::out_of_memory, "cannot map ", bytes, " bytes of host memory: ", reason);
@@ -71,11 +71,11 @@ owned_pages map_aligned(std::size_t bytes, std::size_t alignment) {
 }  // namespace
 
 void unmap_pages::operator()(std::byte* data) const noexcept {
-  // A child never had the pages, and during exit the GPU may still be using them.
+  // A child may not have the pages, and during exit the GPU may still be using them.
   if (may_release()) munmap(data, bytes);
 }
 
-owned_pages allocate_pages(std::size_t bytes, const placement& place) {
+owned_pages allocate_pages(std::size_t bytes, const placement& place, after_fork in_child) {
   struct sysinfo system{};
   if (sysinfo(&system) == 0 && bytes / system.mem_unit >= system.totalram) {
     fail(errc::out_of_memory, "cannot pin ", bytes, " bytes: the host has only ",
@@ -83,8 +83,9 @@ owned_pages allocate_pages(std::size_t bytes, const placement& place) {
   }
   const std::size_t unit = bytes < huge_page_bytes ? page_bytes() : huge_page_bytes;
   bytes = round_up(bytes, unit);
-  owned_pages pages = map_aligned(bytes, unit);
-  madvise(pages.get(), bytes, MADV_DONTFORK);
+  const bool shared = in_child == after_fork::shared;
+  owned_pages pages = map_aligned(bytes, unit, shared ? MAP_SHARED : MAP_PRIVATE);
+  if (!shared) madvise(pages.get(), bytes, MADV_DONTFORK);
   if (unit == huge_page_bytes) madvise(pages.get(), bytes, MADV_HUGEPAGE);
   if (place.numa_node) prefer_node(pages.get(), bytes, *place.numa_node);
 

@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include <headrace/memory.hpp>
+
 #include "base/strip.hpp"
 #include "base/units.hpp"
 #include "host/topology.hpp"
@@ -21,8 +23,10 @@ struct unmap_pages {
 using owned_pages = std::unique_ptr<std::byte, unmap_pages>;
 
 /// Zeroed, resident memory that is quick to pin: huge pages where possible, faulted in by several
-/// threads. Forked children do not get it, since copy-on-write would take it from under the GPU.
-owned_pages allocate_pages(std::size_t bytes, const placement& place);
+/// threads. A forked child never gets a copy, since copy-on-write would take the pages from under
+/// the GPU.
+owned_pages allocate_pages(std::size_t bytes, const placement& place,
+                           after_fork in_child = after_fork::absent);
 
 /// Guesses from a few samples whether writing to a range would fault much of it in. A range too
 /// small to share between threads is not looked at.

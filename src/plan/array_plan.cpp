@@ -140,41 +140,4 @@ std::size_t driver_work(const layout& device) {
          (rows / (pitched ? runs.axes[0].extent : 1) * driver_call_work);
 }
 
-self_overlap find_self_overlap(const dims& shape, const array_side& side) {
-  std::vector<axis> axes;
-  for (std::size_t n = 0; n < shape.size(); ++n) {
-    if (shape[n] < 2) continue;
-    if (side.strides[n] == 0) return self_overlap::certain;
-    axes.push_back(
-        {.extent = static_cast<std::size_t>(shape[n]), .stride = std::abs(side.strides[n])});
-  }
-  std::ranges::sort(axes, {}, &axis::stride);
-
-  // An axis that steps over everything that the faster ones reach adds no overlap.
-  const std::size_t size = size_of(side.type);
-  std::size_t reach = size;
-  std::size_t elements = 1;
-  std::size_t interleaved = 1;
-  for (const axis& each : axes) {
-    elements *= each.extent;
-    if (distance(each.stride) < reach) interleaved = elements;
-    reach += (each.extent - 1) * distance(each.stride);
-    if (elements * size > reach) return self_overlap::certain;
-  }
-  if (interleaved == 1) return self_overlap::none;
-  if (interleaved > most_interleaved) return self_overlap::undecided;
-
-  std::vector<std::size_t> offsets{0};
-  for (auto each = axes.begin(); offsets.size() < interleaved; ++each) {
-    const std::size_t before = offsets.size();
-    for (std::size_t n = before; n < before * each->extent; ++n) {
-      offsets.push_back(offsets[n - before] + distance(each->stride));
-    }
-  }
-  std::ranges::sort(offsets);
-  const auto too_close = [size](std::size_t low, std::size_t high) { return high - low < size; };
-  return std::ranges::adjacent_find(offsets, too_close) == offsets.end() ? self_overlap::none
-                                                                         : self_overlap::certain;
-}
-
 }  // namespace headrace::detail

@@ -53,11 +53,4 @@ std::size_t host_work(const layout& host, std::size_t bytes);
 /// How long the driver takes over a layout on the GPU, in the same unit, beyond moving its bytes.
 std::size_t driver_work(const layout& device);
 
-enum class self_overlap { none, certain, undecided };
-
-/// Whether two elements share a byte. It is undecided only where strides interleave, as no slice or
-/// permutation of a dense array does, over more than `most_interleaved` elements.
-self_overlap find_self_overlap(const dims& shape, const array_side& side);
-inline constexpr std::size_t most_interleaved = std::size_t{1} << 20U;
-
 }  // namespace headrace::detail

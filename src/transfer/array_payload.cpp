@@ -91,7 +91,9 @@ std::size_t array_payload::on_host(std::size_t value_bytes) const noexcept {
 }
 
 layout_cursor array_payload::host_cursor(extent values) const noexcept {
-  return {plan_.host, {.numbers = rows_.values, .stride = row_stride_}, on_host(values.offset)};
+  return {plan_.host,
+          {.numbers = rows_.values, .last = rows_.last, .stride = row_stride_},
+          on_host(values.offset)};
 }
 
 void array_payload::move_on_host(extent part, std::byte* staged, store_to target) const noexcept {

@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "plan/array_geometry.hpp"
 #include "plan/staging_plan.hpp"
 #include "transfer/array_payload.hpp"
-#include "transfer/pending.hpp"
-#include "transfer/stream_order.hpp"
+#include "transfer/ordering.hpp"
 #include "transfer/view_checks.hpp"
 
 namespace headrace::detail {
@@ -28,7 +28,8 @@ located_view look_up(const checked_view& array) {
   if (array.span.offset != array.side.data) {
     const auto* const data = reinterpret_cast<const void*>(array.side.data);
     const memory_facts first = the_driver().describe(data);
-    if (on_gpu(first) && array.span.offset < first.allocation.offset) {
+    if (on_gpu(first) && array.span.offset < first.allocation.offset &&
+        !continues_at(data, array.span.offset)) {
       fail(errc::invalid_argument, "the negative strides of ", array.name, " ", data, " lead ",
            first.allocation.offset - array.span.offset, " bytes below its GPU allocation; ",
            "point at the element whose indices are all 0");
@@ -106,15 +107,11 @@ row_numbers check_rows(const checked_view& rows, const checked_view& table, dire
                        const call_site& site, const shaped_request* request) {
   const memory_facts memory = look_up(rows).memory;
   if (on_gpu(memory)) fail(errc::invalid_argument, "rows is GPU memory; copy it to the host first");
-  // The list is read now, but must hold what earlier work on the stream has to put there.
-  if (request != nullptr &&
-      (memory.kind == memory_kind::pinned || pending_copy::will_write(rows.span))) {
-    refuse_capture(site.stream);
-    await_turn(request->where, site.stream);
-  }
+  if (request != nullptr) await_row_numbers(rows.span, memory.kind, *request, site.order);
   const auto table_rows = static_cast<std::size_t>(table.shape[0]);
   // A scatter might overwrite its own list.
-  row_numbers found = read_rows(rows, table_rows, site.blocking && way == direction::upload);
+  row_numbers found =
+      read_rows(rows, table_rows, site.order != ordering::in_stream && way == direction::upload);
   if (way == direction::download) refuse_repeats(found.values, table_rows);
   return found;
 }
@@ -141,10 +138,18 @@ bool is_worth_an_alert(const array_facts& copy, const array_plan& without_kernel
          without_kernels.device.bytes() >= worth_waking_bytes;
 }
 
+/// A gather or a scatter counts as using all the rows of its table.
+host_memory memory_of(const checked_view& host) {
+  return {.span = host.span, .ranges = [shape = host.shape, side = host.side, span = host.span] {
+            return covering_ranges(shape, side, span);
+          }};
+}
+
 void add_as_pieces(shaped_request& request, const array_facts& copy, const array_plan& plan,
                    const row_numbers& rows, const located_view& host) {
   const layout device = plan.device.merged();
-  layout_cursor on_host(plan.host, {.numbers = rows.values, .stride = copy.host.strides[0]}, 0);
+  layout_cursor on_host(
+      plan.host, {.numbers = rows.values, .last = rows.last, .stride = copy.host.strides[0]}, 0);
   layout_cursor on_device(device, {}, 0);
   const auto direct = std::make_shared<direct_pieces>(direct_pieces{.bytes = device.bytes()});
   auto& short_pieces = copy.way == direction::upload ? direct->short_to_gpu : direct->short_to_host;
@@ -157,9 +162,9 @@ void add_as_pieces(shaped_request& request, const array_facts& copy, const array
     done += size;
   }
   request.direct = direct;
-  request.direct_uses_host = true;
   request.kernels = request.kernels && the_driver().kernels_reach(host.lowest());
-  if (copy.way == direction::download) request.direct_host_writes.span = host.span;
+  (copy.way == direction::upload ? request.direct_host_reads : request.direct_host_writes) =
+      memory_of(host);
 }
 
 void add_as_staged(shaped_request& request, const array_facts& copy,
@@ -175,7 +180,7 @@ void add_as_staged(shaped_request& request, const array_facts& copy,
   const bool wants_kernels = request.kernels && plan_array(copy, true).by_kernel;
   staged_part& part = request.staged.emplace_back(
       staged_part{.way = copy.way,
-                  .host = {.span = host.span},
+                  .host = memory_of(host),
                   .weight = weight,
                   .wants_kernels = wants_kernels,
                   .packs = copy.pack && wants_kernels,

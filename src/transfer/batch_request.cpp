@@ -41,7 +41,7 @@ piece_kind classify(const piece& each, const region& to, const region& from, che
     return on_gpu(to) ? piece_kind::pageable_upload : piece_kind::pageable_download;
   }
 
-  if (!on_gpu(to) || !on_gpu(from)) batch.direct_uses_host = true;
+  if (!on_gpu(from)) batch.direct_host_reads = enclosing(batch.direct_host_reads, from.range);
   if (!on_gpu(to)) batch.direct_host_writes = enclosing(batch.direct_host_writes, to.range);
   const bool between_gpus = on_gpu(to) && on_gpu(from) && to.gpu != from.gpu;
   if (managed || between_gpus || !to.kernels_reach || !from.kernels_reach) {
@@ -102,10 +102,14 @@ std::vector<extent> ranges_of(const std::vector<run>& runs) {
   return ranges;
 }
 
-std::vector<extent> ranges_written(const direct_pieces& direct) {
+/// The sources of pieces that may be uploads, or the destinations of those that may be downloads.
+std::vector<extent> host_ranges_of(const direct_pieces& direct, direction way) {
+  const bool upload = way == direction::upload;
   std::vector<extent> ranges;
-  for (const auto* list : {&direct.short_to_host, &direct.by_driver}) {
-    for (const piece& each : *list) ranges.push_back(addresses(each.dst, each.bytes));
+  for (const auto* list :
+       {upload ? &direct.short_to_gpu : &direct.short_to_host, &direct.by_driver}) {
+    for (const piece& each : *list)
+      ranges.push_back(addresses(upload ? each.src : each.dst, each.bytes));
   }
   return ranges;
 }
@@ -122,15 +126,19 @@ bool any_source_pinned(std::span<const piece> pieces, const std::function<bool()
 /// The request keeps `batch` alive, and so does each payload that it makes.
 shaped_request request_for(const std::shared_ptr<const checked_batch>& batch, stream_handle stream,
                            const context& where, const batch_options& options) {
+  const auto direct_host_side = [&batch](extent span, direction way) -> host_memory {
+    if (span.size == 0) return {};
+    return {.span = span,
+            .ranges = [batch, way] { return host_ranges_of(batch->routes.direct, way); }};
+  };
   shaped_request request{
       .stream = stream,
       .gpu = batch->gpu,
       .where = where,
       .kernels = options.kernels && batch->kernels_reach && where.id == batch->where.id,
       .managed = batch->managed,
-      .direct_uses_host = batch->direct_uses_host,
-      .direct_host_writes = {.span = batch->direct_host_writes,
-                             .ranges = [batch] { return ranges_written(batch->routes.direct); }}};
+      .direct_host_reads = direct_host_side(batch->direct_host_reads, direction::upload),
+      .direct_host_writes = direct_host_side(batch->direct_host_writes, direction::download)};
   const batch_routes& routes = batch->routes;
   if (routes.direct.bytes != 0) request.direct = {batch, &routes.direct};
   for (const direction way : {direction::upload, direction::download}) {

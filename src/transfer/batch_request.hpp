@@ -14,7 +14,7 @@ struct checked_batch {
   context where{};            ///< In which the memory was looked at.
   bool kernels_reach = true;  ///< All the GPU's memory in the staged pieces.
   bool managed = false;
-  bool direct_uses_host = false;
+  extent direct_host_reads{};
   extent direct_host_writes{};
 
   /// Null if there is nothing to copy.

@@ -4,6 +4,7 @@
 #include "transfer/array_request.hpp"
 #include "transfer/batch_request.hpp"
 #include "transfer/engine_core.hpp"
+#include "transfer/ordering.hpp"
 
 namespace headrace {
 namespace {
@@ -17,6 +18,55 @@ engine_core& live(const std::shared_ptr<engine_core>& core) {
 
 enum class mode { blocking, async };
 
+ordering ordering_of(mode how, stream_ref stream) {
+  if (how == mode::async) return ordering::in_stream;
+  return stream.given() ? ordering::when_safe : ordering::after_stream;
+}
+
+void list_writes(flight& under_way, const copy_request& request) {
+  if (request.writes_host) under_way.list_write({.span = request.host_range}, request.stream);
+}
+
+void list_writes(flight& under_way, const shaped_request& request) {
+  under_way.list_write(request.direct_host_writes, request.stream);
+  for (const staged_part& part : request.staged) {
+    if (part.way == direction::download) under_way.list_write(part.host, request.stream);
+  }
+}
+
+/// Orders a checked copy, and hands it to the engine. Every public copy comes through here.
+template <class Request>
+transfer submit(engine_core& engine, const Request& request, ordering order) {
+  const context_scope scope(request.where);
+  if (the_driver().capturing(request.stream)) {
+    prepare_capture(request, order);
+    engine.capture(request);
+    return {};
+  }
+  const bool stream_idle = apply_ordering(request, order);
+  if (order != ordering::in_stream) {
+    engine.copy(request, stream_idle);
+    return {};
+  }
+  auto under_way = engine.copy_async(request);
+  list_writes(*under_way, request);
+  return transfer(std::move(under_way));
+}
+
+/// The body of every plain copy. `engine` is null for a free function.
+transfer call(const char* name, mode how, const std::shared_ptr<engine_core>* engine,
+              const piece& whole, stream_ref stream) {
+  return api_call(name, whole.bytes, [&] {
+    engine_core* const chosen = engine != nullptr ? &live(*engine) : nullptr;
+    if (whole.bytes == 0) return transfer();
+    const copy_request request =
+        check_copy(whole.dst, whole.src, whole.bytes, stream,
+                   chosen != nullptr ? std::optional(chosen->gpu()) : std::nullopt);
+    return submit(chosen != nullptr ? *chosen : default_engine(request.gpu), request,
+                  ordering_of(how, stream));
+  });
+}
+
 /// The body of every batch and array function. `engine` is null for a free one.
 template <class Subject, class Options>
 transfer call(const char* name, mode how, const std::shared_ptr<engine_core>* engine,
@@ -26,16 +76,15 @@ transfer call(const char* name, mode how, const std::shared_ptr<engine_core>* en
     const auto core_of = [chosen](int gpu) -> engine_core& {
       return chosen != nullptr ? *chosen : default_engine(gpu);
     };
+    const ordering order = ordering_of(how, stream);
     const auto send = [&](const auto& request) {
-      if (how == mode::async) return transfer(core_of(request.gpu).copy_async(request));
-      core_of(request.gpu).copy(request);
-      return transfer();
+      return submit(core_of(request.gpu), request, order);
     };
     const any_request request =
         check(subject, options,
               {.stream = stream,
                .gpu = chosen != nullptr ? std::optional(chosen->gpu()) : std::nullopt,
-               .blocking = how == mode::blocking,
+               .order = order,
                .alert = [core_of](int gpu) { core_of(gpu).alert_workers(); }});
     if (const auto* plain = std::get_if<copy_request>(&request)) return send(*plain);
     if (const auto* shaped = std::get_if<shaped_request>(&request)) return send(*shaped);
@@ -54,19 +103,11 @@ array_call scattering(const view& table, const view& src, const view& rows) {
 }  // namespace
 
 void copy(void* dst, const void* src, std::size_t bytes, stream_ref stream) {
-  api_call("copy", bytes, [&] {
-    if (bytes == 0) return;
-    const copy_request request = check_copy(dst, src, bytes, stream, {});
-    default_engine(request.gpu).copy(request);
-  });
+  call("copy", mode::blocking, nullptr, {.dst = dst, .src = src, .bytes = bytes}, stream);
 }
 
 transfer copy_async(void* dst, const void* src, std::size_t bytes, stream_ref stream) {
-  return api_call("copy_async", bytes, [&] {
-    if (bytes == 0) return transfer();
-    const copy_request request = check_copy(dst, src, bytes, stream, {});
-    return transfer(default_engine(request.gpu).copy_async(request));
-  });
+  return call("copy_async", mode::async, nullptr, {.dst = dst, .src = src, .bytes = bytes}, stream);
 }
 
 void copy(std::span<const piece> pieces, stream_ref stream, const batch_options& options) {
@@ -120,7 +161,12 @@ batch_plan::batch_plan(std::span<const piece> pieces)
     : checked_(api_call("batch_plan", 0, [pieces] { return check_for_plan(pieces); })) {}
 
 engine_stats stats(std::optional<int> device) {
-  return api_call("stats", 0, [&] { return default_engine(resolve_gpu(device)).stats(); });
+  return api_call("stats", 0, [&] {
+    const int gpu = resolve_gpu(device);
+    engine_stats counts = default_engine(gpu).stats();
+    counts.pinned_bytes = pinned_bytes_for(gpu);
+    return counts;
+  });
 }
 
 engine::engine(const engine_options& options) {
@@ -135,18 +181,11 @@ engine& engine::operator=(engine&&) noexcept = default;
 engine::~engine() = default;
 
 void engine::copy(void* dst, const void* src, std::size_t bytes, stream_ref stream) {
-  api_call("copy", bytes, [&] {
-    engine_core& core = live(core_);
-    if (bytes != 0) core.copy(check_copy(dst, src, bytes, stream, core.gpu()));
-  });
+  call("copy", mode::blocking, &core_, {.dst = dst, .src = src, .bytes = bytes}, stream);
 }
 
 transfer engine::copy_async(void* dst, const void* src, std::size_t bytes, stream_ref stream) {
-  return api_call("copy_async", bytes, [&] {
-    engine_core& core = live(core_);
-    if (bytes == 0) return transfer();
-    return transfer(core.copy_async(check_copy(dst, src, bytes, stream, core.gpu())));
-  });
+  return call("copy_async", mode::async, &core_, {.dst = dst, .src = src, .bytes = bytes}, stream);
 }
 
 void engine::copy(std::span<const piece> pieces, stream_ref stream, const batch_options& options) {

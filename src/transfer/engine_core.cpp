@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "transfer/contiguous.hpp"
+#include "transfer/ordering.hpp"
 #include "transfer/staging.hpp"
-#include "transfer/stream_order.hpp"
 
 namespace headrace::detail {
 
@@ -61,13 +61,11 @@ void engine_core::warm_up() {
   if (settings_.kernels) kernel_set::of(where);
 }
 
-void engine_core::copy(const copy_request& request) {
+void engine_core::copy(const copy_request& request, bool stream_idle) {
   driver& device = the_driver();
-  const context_scope scope(request.where);
-  refuse_capture(request.stream);
   ++counts_.copies;
   if (request.pageable_way) {
-    copy_pageable(request, *request.pageable_way, false);
+    copy_pageable(request, *request.pageable_way, stream_idle);
     return;
   }
   device.copy(request.dst, request.src, request.bytes, request.stream);
@@ -79,34 +77,38 @@ void engine_core::copy(const copy_request& request) {
 
 std::unique_ptr<flight> engine_core::copy_async(const copy_request& request) {
   driver& device = the_driver();
-  const context_scope scope(request.where);
-  refuse_capture(request.stream);
   ++counts_.copies;
   auto under_way = std::make_unique<flight>(request.where, shared_from_this());
-  const host_memory written{.span =
-                                addresses(request.dst, request.writes_host ? request.bytes : 0)};
 
   if (request.pageable_way) {
     const direction way = *request.pageable_way;
     bool our_turn = false;
-    const auto poll_turn = [&] { return our_turn = has_turn(under_way->event(), request.stream); };
+    const auto poll_turn = [&] {
+      return our_turn = stream_reached(under_way->event(), request.stream);
+    };
     if (stages_async(facts_of(request, way), poll_turn)) {
       if (const auto lease = lease_for(request.where, request.stream, request.bytes, true)) {
         auto job =
             copy_by_lane(*lease, rest_of(request, way, 0), request.stream, under_way->event());
-        under_way->follow(lease.get(), std::move(job), written);
+        under_way->follow(lease.get(), std::move(job));
         return under_way;
       }
     }
-    if (!our_turn) await_turn(request.where, request.stream);
+    if (!our_turn) wait_for_stream(request.where, request.stream);
     copy_pageable(request, way, true);
   } else {
     device.copy(request.dst, request.src, request.bytes, request.stream);
     counts_.direct_bytes += request.bytes;
   }
   draining_on_error(request.stream, [&] { device.record(under_way->event(), request.stream); });
-  under_way->follow(nullptr, nullptr, request.pageable_way ? host_memory{} : written);
+  under_way->follow(nullptr, nullptr);
   return under_way;
+}
+
+void engine_core::capture(const copy_request& request) {
+  the_driver().copy(request.dst, request.src, request.bytes, request.stream);
+  ++counts_.copies;
+  counts_.direct_bytes += request.bytes;
 }
 
 route_facts engine_core::facts_of(const context& where, direction way, std::size_t bytes,
@@ -133,11 +135,6 @@ lane_pool::lease engine_core::lease_for(const context& where, stream_handle stre
 
 void engine_core::copy_pageable(const copy_request& request, direction way, bool stream_idle) {
   driver& device = the_driver();
-  // The source is read now, but later work on a stream must see an asynchronous download's result.
-  if (way == direction::upload && !stream_idle &&
-      pending_copy::will_write(addresses(request.src, request.bytes))) {
-    await_turn(request.where, request.stream);
-  }
   const auto poll_idle = [&] { return stream_idle = stream_idle || device.idle(request.stream); };
   const auto by_driver = [&](extent part) {
     if (uses_driver_staging(way, part.size) && !poll_idle()) device.synchronize(request.stream);

@@ -27,10 +27,15 @@ class engine_core : public std::enable_shared_from_this<engine_core> {
   means means_in(const context& where, bool wants_kernels);
   lane_pool::guest_pass admit_guest() { return lanes_.admit_guest(); }
 
-  void copy(const copy_request& request);
-  void copy(const shaped_request& request);
+  // These need the request's context entered, and leave all ordering to the caller. `stream_idle`
+  // says that all earlier work on the stream is known to have run.
+  void copy(const copy_request& request, bool stream_idle);
+  void copy(const shaped_request& request, bool stream_idle);
   std::unique_ptr<flight> copy_async(const copy_request& request);
   std::unique_ptr<flight> copy_async(const shaped_request& request);
+  /// Records a copy that needs no staging into the graph that its stream is capturing.
+  void capture(const copy_request& request);
+  void capture(const shaped_request& request);
 
   [[nodiscard]] int gpu() const noexcept { return settings_.gpu; }
   [[nodiscard]] const engine_settings& settings() const noexcept { return settings_; }
@@ -54,7 +59,7 @@ class engine_core : public std::enable_shared_from_this<engine_core> {
   std::shared_ptr<host_job> copy_by_lane(lane& staging, std::unique_ptr<const payload> load,
                                          stream_handle stream, void* completion);
 
-  // Plain copies. Here and below, `stream_idle` says that all earlier work is known to have run.
+  // Plain copies.
   [[nodiscard]] route_facts facts_of(const copy_request& request, direction way) const noexcept;
   void copy_pageable(const copy_request& request, direction way, bool stream_idle);
   void copy_by_driver(const copy_request& request, direction way, extent part);
@@ -63,7 +68,7 @@ class engine_core : public std::enable_shared_from_this<engine_core> {
   [[nodiscard]] route_facts facts_of(const shaped_request& request,
                                      const staged_part& part) const noexcept;
   means means_for(const shaped_request& request, bool wants_kernels);
-  void queue_direct(const shaped_request& request);
+  void queue_direct(const shaped_request& request, bool may_use_kernels);
   void send_in_order(const shaped_request& request, const staged_part& part, flight& under_way);
   void send_now(const shaped_request& request, const staged_part& part, bool stream_idle);
 

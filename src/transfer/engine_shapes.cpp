@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "transfer/engine_core.hpp"
+#include "transfer/ordering.hpp"
 #include "transfer/piece_queue.hpp"
-#include "transfer/stream_order.hpp"
 
 namespace headrace::detail {
 namespace {
@@ -40,29 +40,32 @@ void copy_through_heap(const payload& load, stream_handle stream, bool driver_is
 
 }  // namespace
 
-void engine_core::copy(const shaped_request& request) {
-  const context_scope scope(request.where);
-  refuse_capture(request.stream);
+void engine_core::copy(const shaped_request& request, bool stream_idle) {
   ++counts_.copies;
   draining_on_error(request.stream, [&] {
-    if (request.direct) queue_direct(request);
-    for (const staged_part& part : request.staged) send_now(request, part, false);
-    if (request.direct_uses_host || request.managed) the_driver().synchronize(request.stream);
+    if (request.direct) queue_direct(request, true);
+    for (const staged_part& part : request.staged) {
+      send_now(request, part, std::exchange(stream_idle, false) && !request.direct);
+    }
+    if (request.direct_uses_host() || request.managed) the_driver().synchronize(request.stream);
   });
 }
 
 std::unique_ptr<flight> engine_core::copy_async(const shaped_request& request) {
-  const context_scope scope(request.where);
-  refuse_capture(request.stream);
   ++counts_.copies;
   auto under_way = std::make_unique<flight>(request.where, shared_from_this());
   draining_on_error(request.stream, [&] {
-    if (request.direct) queue_direct(request);
+    if (request.direct) queue_direct(request, true);
     for (const staged_part& part : request.staged) send_in_order(request, part, *under_way);
     the_driver().record(under_way->event(), request.stream);
-    under_way->follow(nullptr, nullptr, request.direct_host_writes);
+    under_way->follow(nullptr, nullptr);
   });
   return under_way;
+}
+
+void engine_core::capture(const shaped_request& request) {
+  queue_direct(request, false);  // Loading the kernels would wait for the capturing stream.
+  ++counts_.copies;
 }
 
 means engine_core::means_in(const context& where, bool wants_kernels) {
@@ -79,10 +82,11 @@ route_facts engine_core::facts_of(const shaped_request& request,
   return facts_of(request.where, part.way, part.weight, request.managed);
 }
 
-void engine_core::queue_direct(const shaped_request& request) {
+void engine_core::queue_direct(const shaped_request& request, bool may_use_kernels) {
   const direct_pieces& direct = *request.direct;
-  const means with = means_for(
-      request, worth_a_kernel(std::max(direct.short_to_gpu.size(), direct.short_to_host.size())));
+  const means with =
+      means_for(request, may_use_kernels && worth_a_kernel(std::max(direct.short_to_gpu.size(),
+                                                                    direct.short_to_host.size())));
   for (const direction way : {direction::upload, direction::download}) {
     piece_queue queue(way, 0, with, request.stream);
     for (const piece& each :
@@ -99,16 +103,17 @@ void engine_core::send_in_order(const shaped_request& request, const staged_part
                                 flight& under_way) {
   const means with = means_for(request, part.wants_kernels);
   bool our_turn = false;
-  const auto poll_turn = [&] { return our_turn = has_turn(under_way.event(), request.stream); };
+  const auto poll_turn = [&] {
+    return our_turn = stream_reached(under_way.event(), request.stream);
+  };
   if (stages_async(facts_of(request, part), poll_turn)) {
     if (const auto lease = lease_for(request.where, request.stream, part.weight, true)) {
       auto job = copy_by_lane(*lease, part.make_payload(with), request.stream, under_way.event());
-      under_way.follow(lease.get(), std::move(job),
-                       part.way == direction::download ? part.host : host_memory{});
+      under_way.follow(lease.get(), std::move(job));
       return;
     }
   }
-  if (!our_turn) await_turn(request.where, request.stream);
+  if (!our_turn) wait_for_stream(request.where, request.stream);
   send_now(request, part, true);
 }
 
@@ -117,17 +122,6 @@ void engine_core::send_now(const shaped_request& request, const staged_part& par
   driver& device = the_driver();
   // Any load comes with the first call that could use a kernel, and not with some later one.
   const means with = means_for(request, part.wants_kernels);
-  const auto must_read_in_order = [&] {
-    if (pending_copy::will_write(part.host)) return true;
-    if (!part.reads_pinned) return false;
-    const owned_handle turn = make_event(request.where);
-    return !has_turn(turn.get(), request.stream) &&
-           part.reads_pinned([&] { return device.reached(turn.get()); });
-  };
-  if (part.way == direction::upload && !stream_idle && must_read_in_order()) {
-    await_turn(request.where, request.stream);
-  }
-
   const auto poll_idle = [&] { return stream_idle = stream_idle || device.idle(request.stream); };
   const route_facts facts = facts_of(request, part);
   const bool staged = stages_shaped(facts, part.long_runs, poll_idle);

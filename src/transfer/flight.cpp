@@ -23,13 +23,28 @@ flight::~flight() {
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the job has ended
   }
+  complete_writes();
 }
 
-void flight::follow(lane* staging, std::shared_ptr<host_job> job, const host_memory& written) {
+void flight::follow(lane* staging, std::shared_ptr<host_job> job) {
   leg& added = legs_[leg_count_++];
   added.staging = staging;
   added.job = std::move(job);
-  if (added.job || written.span.size != 0) added.listing.emplace(added.job.get(), written);
+  if (added.job) added.listing.emplace(*added.job);
+}
+
+void flight::list_write(const host_memory& written, stream_handle stream) {
+  if (written.span.size == 0) return;
+  pending_write::by_transfer source{
+      .ctx = where_, .event = event_, .stream_id = the_driver().stream_id(stream), .staged = {}};
+  for (const leg& each : legs()) {
+    if (each.job && each.job->plan().way == direction::download) source.staged = each.job;
+  }
+  writes_.push_back(pending_write::list(written, std::move(source)));
+}
+
+void flight::complete_writes() noexcept {
+  for (const auto& write : writes_) write->complete();
 }
 
 void flight::help(const std::function<void()>& probe) {
@@ -58,6 +73,7 @@ bool flight::settle(const Poll& poll) {
   try {
     if (!poll()) return false;
   } catch (...) {
+    complete_writes();  // The failure is reported here, and not again to later calls or at exit.
     // The leg that is not staged comes last, so every job has ended before anything can throw.
     for (const leg& each : legs()) {
       if (!each.job) {
@@ -73,9 +89,7 @@ bool flight::settle(const Poll& poll) {
       fail(errc::device_failure, "the copy was abandoned, after an error on the GPU or at exit");
     }
   }
-  for (leg& each : legs()) {
-    if (each.listing) each.listing->complete();
-  }
+  complete_writes();
   complete_ = true;
   return true;
 }

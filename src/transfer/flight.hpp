@@ -8,8 +8,9 @@
 #include <span>
 
 #include "device/handles.hpp"
+#include "transfer/exit_listing.hpp"
 #include "transfer/lane.hpp"
-#include "transfer/pending.hpp"
+#include "transfer/pending_writes.hpp"
 
 namespace headrace::detail {
 
@@ -26,8 +27,10 @@ class flight {
   [[nodiscard]] void* event() const noexcept { return event_.get(); }
 
   /// Call once a leg is queued, with the event behind it. The lane and the job are null unless it
-  /// is staged. `written` is the host memory that it has yet to write, if any.
-  void follow(lane* staging, std::shared_ptr<host_job> job, const host_memory& written);
+  /// is staged.
+  void follow(lane* staging, std::shared_ptr<host_job> job);
+  /// Call once all legs are queued on `stream`. Later calls then wait for this write to the host.
+  void list_write(const host_memory& written, stream_handle stream);
 
   bool ready();
   void wait();
@@ -36,7 +39,7 @@ class flight {
   struct leg {
     lane* staging = nullptr;
     std::shared_ptr<host_job> job;
-    std::optional<pending_copy> listing;
+    std::optional<exit_listing> listing;
   };
 
   [[nodiscard]] std::span<leg> legs() noexcept { return std::span(legs_).first(leg_count_); }
@@ -46,10 +49,12 @@ class flight {
   bool event_reached();
   void await_event();
   void check_context() const;
+  void complete_writes() noexcept;
 
   std::shared_ptr<const void> engine_;
   context where_;
-  owned_handle event_;
+  std::shared_ptr<void> event_;  // Whoever waits for one of `writes_` shares it.
+  write_list writes_;
   std::array<leg, 3> legs_;  // A batch has a staged one each way, and one that is not staged.
   std::size_t leg_count_ = 0;
   bool began_during_exit_ = exiting();

@@ -35,6 +35,10 @@ class host_job final : public task {
   }
   /// Whether threads have claimed pieces that the cursor has yet to pass.
   [[nodiscard]] bool pieces_in_hand() const noexcept;
+  /// Unlike the functions above, it may be called when the lane is gone.
+  [[nodiscard]] std::size_t unclaimed_bytes() const noexcept {
+    return bytes_ - std::min(bytes_, next_offset_.load(std::memory_order_relaxed));
+  }
   [[nodiscard]] bool skipped_pieces() const noexcept { return skipped_; }
 
   [[nodiscard]] const payload& load() const noexcept { return *load_; }

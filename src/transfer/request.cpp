@@ -4,6 +4,11 @@
 
 namespace headrace::detail {
 
+bool continues_at(const void* inside, std::size_t beyond) {
+  return the_driver().mapped_by_program(inside) &&
+         the_driver().mapped_by_program(reinterpret_cast<const void*>(beyond));
+}
+
 // The driver describes one address, so the rest of the range is checked against that.
 memory_facts check_side(const char* name, const void* data, std::size_t bytes) {
   driver& device = the_driver();
@@ -14,7 +19,7 @@ memory_facts check_side(const char* name, const void* data, std::size_t bytes) {
   if (!on_gpu(facts)) return facts;
 
   const extent range = addresses(data, bytes);
-  if (range.end() > facts.allocation.end()) {
+  if (range.end() > facts.allocation.end() && !continues_at(data, facts.allocation.end())) {
     fail(errc::invalid_argument, bytes, " bytes from ", name, " ", data, " end ",
          range.end() - facts.allocation.end(), " bytes past its GPU allocation of ",
          facts.allocation.size, " bytes; copy at most ", facts.allocation.end() - range.offset);
@@ -82,6 +87,7 @@ copy_request check_copy(void* dst, const void* src, std::size_t bytes, stream_ha
       .stream = stream,
       .gpu = choose_gpu(to, from, gpu),
       .host_visible = to.kind != memory_kind::device || from.kind != memory_kind::device,
+      .host_range = on_gpu(to) ? addresses(src, on_gpu(from) ? 0 : bytes) : addresses(dst, bytes),
       .writes_host = !on_gpu(to),
       .managed = to.kind == memory_kind::managed || from.kind == memory_kind::managed};
   request.where = the_driver().context_for(stream, request.gpu);

@@ -21,7 +21,8 @@ struct copy_request {
   std::optional<direction> pageable_way{};
   memory_facts host_facts{};  ///< Of the first byte of that side.
   bool host_visible = false;  ///< Either side is memory that the host can use.
-  bool writes_host = false;   ///< The destination is pageable or pinned.
+  extent host_range{};        ///< The side that is pageable or pinned, if one is.
+  bool writes_host = false;   ///< That side is the destination.
   bool managed = false;
 
   [[nodiscard]] const std::byte* host() const {
@@ -46,6 +47,8 @@ bool serves(const auto& memory, int gpu) {
 
 /// Describes a range's first byte, and refuses a range that runs off its GPU memory.
 memory_facts check_side(const char* name, const void* data, std::size_t bytes);
+/// Whether the GPU memory at `inside` goes on at `beyond`, which is outside of its allocation.
+bool continues_at(const void* inside, std::size_t beyond);
 struct checked_sides {
   memory_facts dst;
   memory_facts src;

@@ -65,6 +65,7 @@ bool has_repeats(std::span<const std::int64_t> rows, std::size_t table_rows) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(misc-no-recursion): one level deep
 row_numbers read_rows(const checked_view& rows, std::size_t table_rows, bool may_borrow) {
   const auto count = static_cast<std::size_t>(rows.shape[0]);
   if (count == 0) return {};
@@ -74,17 +75,22 @@ row_numbers read_rows(const checked_view& rows, std::size_t table_rows, bool may
   const row_numbers found{
       .values = {borrows ? reinterpret_cast<const std::int64_t*>(rows.side.data) : copied->data(),
                  count},
+      .last = table_rows - 1,
       .owner = copied};
 
   const auto highest_of = compiled<highest_unsigned>::with(supported_isas().back());
   std::uint64_t highest = 0;
   std::size_t done = 0;
   for_each_step(rows, [&](std::span<const std::byte> step) {
+    if (copied) {  // The copy is what gets checked, since another thread may change the list.
+      std::memcpy(&(*copied)[done], step.data(), step.size());
+      step = std::as_bytes(found.values.subspan(done, step.size() / 8));
+    }
     highest = std::max(highest, highest_of(step));
-    if (copied) std::memcpy(&(*copied)[done], step.data(), step.size());
     done += step.size() / 8;
   });
   if (highest < table_rows) return found;
+  if (borrows) return read_rows(rows, table_rows, false);  // To name the number from a stable copy.
 
   const auto stray = std::ranges::find_if(found.values, [=](std::int64_t row) {
     return row < 0 || std::cmp_greater_equal(row, table_rows);

@@ -11,6 +11,7 @@ namespace headrace::detail {
 /// The rows of a table that a gather or a scatter moves, all of them within it.
 struct row_numbers {
   std::span<const std::int64_t> values{};
+  std::size_t last = 0;                 ///< The table's last row.
   std::shared_ptr<const void> owner{};  ///< Null while the values are the caller's own.
 };
 

@@ -10,8 +10,8 @@
 #include "kernels/kernel_set.hpp"
 #include "plan/batch_routes.hpp"
 #include "transfer/counters.hpp"
+#include "transfer/host_memory.hpp"
 #include "transfer/payload.hpp"
-#include "transfer/pending.hpp"
 #include "transfer/request.hpp"
 
 namespace headrace::detail {
@@ -47,15 +47,26 @@ struct shaped_request {
 
   std::vector<staged_part> staged{};  ///< At most one each way.
   std::shared_ptr<const direct_pieces> direct{};
-  bool direct_uses_host = false;
+  host_memory direct_host_reads{};
   host_memory direct_host_writes{};
+
+  [[nodiscard]] bool direct_uses_host() const noexcept {
+    return direct_host_reads.span.size != 0 || direct_host_writes.span.size != 0;
+  }
+};
+
+/// What a copy waits for, besides the pending writes to its host memory.
+enum class ordering {
+  when_safe,     ///< `copy` with a stream. It reads a pinned source after the stream's work.
+  after_stream,  ///< `copy` with no stream. It reads any source after the default stream's work.
+  in_stream,     ///< The `_async` forms. They access both sides in stream order.
 };
 
 /// What the checks of a batch or an array need to know of the call.
 struct call_site {
   stream_handle stream = nullptr;
   std::optional<int> gpu{};  ///< That of the engine, if the caller has chosen one.
-  bool blocking = true;
+  ordering order = ordering::when_safe;
   /// Tells a GPU's engine that work for its threads is about to come.
   std::function<void(int gpu)> alert{};
 };

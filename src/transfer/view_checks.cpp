@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "plan/array_geometry.hpp"
 
 namespace headrace::detail {
 namespace {
@@ -77,14 +78,10 @@ void check_writable(const view& array, const checked_view& checked) {
     fail(errc::invalid_argument, checked.name,
          " was made from a pointer to const; are the source and the destination swapped?");
   }
-  if (checked.span.size == 0) return;
-  const self_overlap overlap = find_self_overlap(checked.shape, checked.side);
-  if (overlap == self_overlap::none) return;
+  if (checked.span.size == 0 || !overlaps_itself(checked.shape, checked.side)) return;
   fail(errc::invalid_argument, checked.name, ", of shape ", to_text(checked.shape),
        " and byte strides ", to_text(array.strides()),
-       overlap == self_overlap::certain
-           ? ", overlaps itself; give each element its own bytes (strides count bytes)"
-           : ", interleaves too many elements to rule out an overlap; copy it in parts");
+       ", overlaps itself; give each element its own bytes (strides count bytes)");
 }
 
 std::string to_text(const dims& values) {

@@ -118,6 +118,63 @@ TEST_F(Cuda, SpansTheMappedPartOfAReservationAndNoMore) {
   DRIVER(cuMemAddressFree)(base, 4 * size);
 }
 
+TEST_F(Cuda, SpansReservationsThatLieSideBySide) {
+  constexpr std::size_t half = 32 * MiB;
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  const CUmemAccessDesc access{.location = properties.location,
+                               .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  CUdeviceptr base = 0;
+  ASSERT_EQ(DRIVER(cuMemAddressReserve)(&base, 2 * half, 0, 0, 0), CUDA_SUCCESS);
+  DRIVER(cuMemAddressFree)(base, 2 * half);
+  for (const CUdeviceptr wanted : {base, base + half}) {
+    CUdeviceptr reserved = 0;
+    CUmemGenericAllocationHandle handle = 0;
+    ASSERT_EQ(DRIVER(cuMemAddressReserve)(&reserved, half, 0, wanted, 0), CUDA_SUCCESS);
+    if (reserved != wanted) GTEST_SKIP() << "the driver put the reservations elsewhere";
+    ASSERT_EQ(DRIVER(cuMemCreate)(&handle, half, &properties, 0), CUDA_SUCCESS);
+    ASSERT_EQ(DRIVER(cuMemMap)(wanted, half, 0, handle, 0), CUDA_SUCCESS);
+    ASSERT_EQ(DRIVER(cuMemSetAccess)(wanted, half, &access, 1), CUDA_SUCCESS);
+    DRIVER(cuMemRelease)(handle);
+  }
+
+  auto* const seam = reinterpret_cast<std::byte*>(base + half);
+  hr::copy(seam - (size / 2), sent.data(), size);
+  EXPECT_TRUE(same(read_device(seam - (size / 2), size), sent));
+  hr::copy(hr::view(seam + 49, hr::dtype::u8, {100}, hr::byte_strides{-1}),
+           hr::view(sent.data(), hr::dtype::u8, {100}));
+  EXPECT_TRUE(same(read_device(seam - 50, 100), bytes(sent.rend() - 100, sent.rend())));
+  hr::engine engine;
+  EXPECT_TRUE(shaped_trips(engine, seam - MiB - 256, hr::stream(), true));
+  EXPECT_TRUE(
+      throws(errc::invalid_argument, "past", [&] { hr::copy(seam + half - 1, sent.data(), 2); }));
+  for (const CUdeviceptr each : {base, base + half}) {
+    DRIVER(cuMemUnmap)(each, half);
+    DRIVER(cuMemAddressFree)(each, half);
+  }
+}
+
+TEST_F(Cuda, ABusyQueueJudgesAnAddressByWhatItIsNow) {
+  constexpr std::size_t block = 64 * MiB;
+  hr::queue queue;
+  const auto use = [&](void* address) {
+    queue.submit(hr::in(std::span(static_cast<int*>(address), 1)), [](hr::stream_ref, auto) {})
+        .wait();
+  };
+  const std::jthread keeps_it_busy([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) queue.submit([](hr::stream_ref) {}).wait();
+  });
+  void* address = nullptr;
+  ASSERT_EQ(cudaMallocHost(&address, block), cudaSuccess);
+  use(address);
+  ASSERT_EQ(cudaFreeHost(address), cudaSuccess);
+  std::vector<hr::device_buffer> others;
+  while (others.size() < 16 && !hr::device_of(address)) others.emplace_back(block);
+  if (!hr::device_of(address)) GTEST_SKIP() << "the driver did not reuse the address";
+  EXPECT_TRUE(throws(errc::invalid_argument, "is GPU memory", [&] { use(address); }));
+}
+
 TEST_F(Cuda, LegacyAndBlockingStreamsOrderEachOther) {
   cudaStream_t blocking = nullptr;
   ASSERT_EQ(cudaStreamCreate(&blocking), cudaSuccess);

@@ -29,6 +29,25 @@ void launch_add_one(hr::stream_ref stream, std::span<int> values, bool fails) {
   add_one<<<1, fails ? 5000 : 1, 0, stream>>>(values.data());
 }
 
+TEST(EmulatedFlow, AKernelOfTheUsersOwnFailsItsLaunch) {
+  if (!hr::is_emulated()) GTEST_SKIP() << "needs the emulated device";
+  int count = 0;
+  if (cudaGetDeviceCount(&count) == cudaSuccess)
+    GTEST_SKIP() << "CUDA would use the made-up stream";
+  std::vector<int> values(10);
+  const auto kernel = [](hr::stream_ref s, std::span<int> part) { launch_add_one(s, part, false); };
+  const auto on_host = [](hr::stream_ref s, std::span<int> part) {
+    hr::stream_ref(s.get()).enqueue([part] { ++part[0]; });
+  };
+  hr::queue queue;
+  EXPECT_TRUE(throws(errc::invalid_state, "runs no kernels",
+                     [&] { hr::pipeline(hr::inout(values)).run(kernel); }));
+  EXPECT_TRUE(throws(errc::invalid_state, "runs no kernels",
+                     [&] { queue.submit(hr::inout(values), kernel).wait(); }));
+  queue.submit(hr::inout(values), on_host).wait();
+  EXPECT_EQ(values[0], 1);
+}
+
 TEST_F(CudaFlow, AFailedLaunchNamesItsChunk) {
   std::vector<int> values(10);
   EXPECT_TRUE(throws(errc::device_failure, "chunk 6, in the launch: a launch failed", [&] {

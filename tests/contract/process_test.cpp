@@ -27,6 +27,11 @@ void expect_to_pass_alone(void (*body)()) {
       testing::ExitedWithCode(passed), "");
 }
 
+/// Call it before the first use of Headrace.
+void give_up_soon_at_exit() {
+  setenv("HEADRACE_EXIT_TIMEOUT", "1", 1);
+}
+
 void expect_child_to_pass(pid_t child) {
   int status = 0;
   ASSERT_EQ(waitpid(child, &status, 0), child);
@@ -155,6 +160,7 @@ TEST(Process, ExitFinishesAQueuesJobsAndABatchersItemsBeforeAnyStaticGoes) {
 
 TEST(Process, ExitBesideEndlessJobsAndItemsKeepsItsStatus) {
   expect_to_pass_alone([] {
+    give_up_soon_at_exit();
     bytes both(100);
     hr::queue queue;
     auto batcher = make_idle_batcher();
@@ -174,6 +180,7 @@ TEST(Process, ExitBesideEndlessJobsAndItemsKeepsItsStatus) {
 
 TEST(Process, ExitBesideCallbacksThatNeverReturnDoesNotHang) {
   expect_to_pass_alone([] {
+    give_up_soon_at_exit();
     static constexpr auto block = [] {
       for (;;) std::this_thread::sleep_for(1s);
     };
@@ -243,8 +250,24 @@ TEST(Process, ExitInMidTransferKeepsItsStatus) {
   });
 }
 
-TEST(Process, ExitBehindAStalledStreamDoesNotHang) {
+TEST(Process, ExitFinishesADownloadBehindLongWork) {
   expect_to_pass_alone([] {
+    static const bytes sent = random_bytes(3 * MiB);
+    static guarded_device device(sent);
+    static guarded_host received(sent.size());
+    const hr::stream stream;
+    hr::copy_async(device.data(), sent.data(), sent.size(), stream).wait();
+    std::ignore = std::atexit([] { _exit(received.holds(sent) ? passed : 1); });
+    queue_slow_work(stream, 2500ms);
+    const hr::transfer pending =
+        hr::copy_async(received.data(), device.data(), sent.size(), stream);
+    std::exit(1);
+  });
+}
+
+TEST(Process, ExitBehindAStalledStreamFailsLoudly) {
+  const auto exit_behind_a_stall = [] {
+    give_up_soon_at_exit();
     static hr::engine engine;
     const hr::stream stream;
     hr::device_buffer device(8 * MiB);
@@ -254,8 +277,20 @@ TEST(Process, ExitBehindAStalledStreamDoesNotHang) {
     const stall held(stream);
     dropped_at_exit = engine.copy_async(freed_at_exit.data(), device.data(), device.size(), stream);
     alarm(10);
-    std::exit(passed);
-  });
+    std::exit(0);
+  };
+  EXPECT_EXIT(exit_behind_a_stall(), testing::ExitedWithCode(1), "unfinished downloads");
+}
+
+TEST(Process, AForkedChildReadsASharedPinnedBuffer) {
+  hr::pinned_buffer pinned(3 * MiB, {}, hr::after_fork::shared);
+  const bytes sent = random_bytes(pinned.size());
+  guarded_device device(sent);
+  hr::copy(pinned.data(), device.data(), sent.size());
+  const pid_t child = fork();
+  if (child == 0)
+    _exit(same({static_cast<std::byte*>(pinned.data()), sent.size()}, sent) ? passed : 1);
+  expect_child_to_pass(child);
 }
 
 TEST(Process, ExitHandlerMayStillCopy) {

@@ -162,7 +162,8 @@ TEST(QueuedCopies, AreMergedBothWaysAndABadOneFailsAlone) {
     return queue.submit({.dst = dst, .src = src, .bytes = size});
   };
   const hr::future too_long = copy(up.data(), sent.data(), MiB);
-  const hr::future on_host = copy(received.data(), sent.data(), 1);
+  std::byte elsewhere{};
+  const hr::future on_host = copy(&elsewhere, sent.data(), 1);
   for (std::size_t at = 0; at < sent.size(); at += piece) {
     futures.push_back(copy(up.data() + at, &sent[at], piece));
     futures.push_back(copy(received.data() + at, down.data() + at, piece));

@@ -1,8 +1,11 @@
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <stdexcept>
 
+#include "host/mappings.hpp"
 #include "support/gpu.hpp"
 
 namespace {
@@ -89,6 +92,51 @@ TEST(Buffers, ScopedPinTakesReadOnlyMemory) {
   const hr::scoped_pin pin(pages.get(), MiB);
   hr::copy(device.data(), pages.get(), MiB);
   EXPECT_TRUE(device.holds(sent));
+}
+
+TEST(Buffers, AWritableFileIsPinnedForWritingOrNotAtAll) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::tmpfile(), std::fclose);
+  ASSERT_EQ(ftruncate(fileno(file.get()), MiB), 0);
+  void* const mapped =
+      mmap(nullptr, MiB, PROT_READ | PROT_WRITE, MAP_SHARED, fileno(file.get()), 0);
+  ASSERT_NE(mapped, MAP_FAILED);
+  EXPECT_TRUE(hr::detail::any_writable(hr::detail::addresses(mapped, MiB)));
+  const bytes sent = random_bytes(MiB);
+  guarded_device device(sent);
+  {
+    std::optional<hr::scoped_pin> pin;
+    try {
+      pin.emplace(mapped, MiB);
+    } catch (const hr::error& refusal) {
+      EXPECT_EQ(refusal.code(), hr::errc::device_failure);
+    }
+    hr::copy(mapped, device.data(), MiB);
+  }
+  EXPECT_TRUE(same({static_cast<std::byte*>(mapped), MiB}, sent));
+  mprotect(mapped, MiB, PROT_READ);
+  EXPECT_FALSE(hr::detail::any_writable(hr::detail::addresses(mapped, MiB)));
+  munmap(mapped, MiB);
+}
+
+TEST(Buffers, StatsCountAllThatIsPinned) {
+  const hr::queue warms_the_default_engine;
+  const std::size_t before = hr::stats().pinned_bytes;
+  const auto expect_counted = [before](const auto& /*owner*/) {
+    EXPECT_GE(hr::stats().pinned_bytes, before + MiB);
+  };
+  bytes pageable(MiB);
+  expect_counted(hr::queue());
+  expect_counted(hr::engine());
+  expect_counted(hr::pinned_buffer(MiB));
+  expect_counted(hr::scoped_pin(pageable.data(), MiB));
+  expect_counted(hr::batcher<int>([](hr::stream_ref, hr::item_key, auto) {},
+                                  [](hr::item_key, int) { return hr::finished; }));
+  {
+    hr::pipeline pipeline(hr::inout(pageable));
+    pipeline.run([](hr::stream_ref, auto) {});
+    expect_counted(pipeline);
+  }
+  EXPECT_EQ(hr::stats().pinned_bytes, before);
 }
 
 TEST(Buffers, CopiesNeverPinTheUsersMemory) {

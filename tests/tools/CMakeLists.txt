@@ -16,6 +16,10 @@ function(tool_test name device)
     ENVIRONMENT HEADRACE_DEVICE=${device} HEADRACE_BUILD=${PROJECT_BINARY_DIR})
 endfunction()
 
+add_library(old_driver SHARED programs/old_driver.cpp)
+set_target_properties(old_driver PROPERTIES
+  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/old)
+
 tool_test(bench emulated)
 tool_test(doctor emulated)
 tool_test(doctor cuda)

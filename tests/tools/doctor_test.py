@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from support import COMMAND, InFolder, execute, headrace, main, needs, no_gpu, real_gpu
+from support import BUILD, COMMAND, InFolder, execute, headrace, main, needs, no_gpu, real_gpu
 
 
 class Doctor(InFolder):
@@ -34,6 +34,13 @@ class Doctor(InFolder):
         rank = {"SLURM_PROCID": "9", "SLURM_LOCALID": "1", "SLURM_NODEID": "2"}
         run = self.assert_ok(headrace("doctor", SLURM_STEP_TASKS_PER_NODE="4(x2),3", **rank))
         self.assertRegex(run.stdout, r"Rank 9\D+3 ")
+
+    def test_an_old_driver_is_not_taken_for_a_missing_gpu(self):
+        old = {"LD_LIBRARY_PATH": str(BUILD / "lib/old"), "HEADRACE_DEVICE": ""}
+        (finding,) = [each for each in self.examine(**old)["findings"] if each["id"] == "no-gpu"]
+        self.assertRegex(finding["evidence"], r"supports CUDA 11\.8.*needs driver 5\d\d")
+        self.assertIn("Update the driver", finding["remedy"])
+        self.assert_refused(headrace("bench", **old), "needs driver")
 
     def test_a_shell_under_slurm_is_no_rank(self):
         shell = {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_STEP_TASKS_PER_NODE": "1"}

@@ -1,10 +1,15 @@
 """`headrace report`, on traces that an H200 recorded. They also pin down format 1."""
 
+import gzip
 import json
 import os
 from pathlib import Path
 
 from support import FIXED, SAMPLES, InFolder, headrace, main, recorded
+
+
+def events_first(contents):
+    return json.dumps(dict(sorted(json.loads(contents).items(), reverse=True))).encode()
 
 
 class Report(InFolder):
@@ -36,6 +41,22 @@ class Report(InFolder):
         for contents in (pretty, b"\xef\xbb\xbf" + original.replace(b"\n", b"\r\n")):
             self.assertEqual(self.report(self.saved(contents)), expected)
 
+    def test_a_trace_may_be_gzipped_or_have_its_events_first(self):
+        original = recorded("overlap host-waits")
+        expected = self.report(self.saved(original))
+        for plain in (original, events_first(original)):
+            for contents in (plain, gzip.compress(plain)):
+                self.assertEqual(self.report(self.saved(contents)), expected)
+                Path("other.json").write_bytes(original)
+                done = headrace("report", "other.json", "--json", "trace.json")
+                self.assertIn("is a trace, and would be overwritten", done.stderr)
+                self.assertEqual(Path("trace.json").read_bytes(), contents)
+
+    def test_a_truncated_archive_gives_what_it_has(self):
+        packed = gzip.compress(recorded("overlap host-waits"))
+        report = self.report(self.saved(packed[: len(packed) * 3 // 4]))
+        self.assertIn("cut short", report["warnings"][0])
+
     def test_a_truncated_trace_gives_what_it_has(self):
         whole = recorded("pageable")
         report = self.report(self.saved(whole[: len(whole) * 3 // 4]))
@@ -56,7 +77,14 @@ class Report(InFolder):
             (b'{"metadata": {"other": 1}, "traceEvents": []}', "is not a trace"),
             (b"[" * 10**6, "is not a trace"),
             (b"<!doctype html>", "is not a trace"),
-            (b"\x1f\x8b\x08", "unpack it first"),
+            (gzip.compress(whole)[:-8] + bytes(8), "is a damaged gzip file"),
+            (gzip.compress(b"<!doctype html>"), "is not a trace"),
+            (events_first(whole)[:2000], "cut short before the end of its metadata"),
+            (events_first(whole).replace(b'"dur": ', b'"dur": -', 1), '"dur" must be a number'),
+            (
+                events_first(whole).replace(b'"site": ', b'"site": 999', 1),
+                '"site" must be a number',
+            ),
             (
                 whole.replace(b'"gpu":', b'"more":[' + b"{}," * 10**6 + b'0],"gpu":', 1),
                 "is not a trace",

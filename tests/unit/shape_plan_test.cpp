@@ -2,6 +2,7 @@
 #include <numeric>
 #include <set>
 
+#include "plan/array_geometry.hpp"
 #include "plan/array_plan.hpp"
 #include "plan/batch_routes.hpp"
 #include "plan/sorting.hpp"
@@ -170,12 +171,22 @@ TEST(ArrayPlan, SelfOverlapIsFoundExactly) {
       overlaps = !taken.insert(at).second || overlaps;
       if (side.type == dtype::u16) overlaps = !taken.insert(at + 1).second || overlaps;
     });
-    ASSERT_EQ(find_self_overlap(shape, side),
-              overlaps ? self_overlap::certain : self_overlap::none);
+    ASSERT_EQ(overlaps_itself(shape, side), overlaps);
     disjoint += overlaps ? 0 : 1;
   }
   EXPECT_GT(disjoint, 500);
-  EXPECT_EQ(find_self_overlap({1 << 20, 2}, {.strides = {2, 3}}), self_overlap::undecided);
+  EXPECT_FALSE(overlaps_itself({1 << 30, 2}, {.strides = {2, 3}}));
+  EXPECT_TRUE(overlaps_itself({1 << 30, 3}, {.strides = {2, 3}}));
+}
+
+TEST(ArrayPlan, CoveringRangesLeaveOutTheGapsBetweenRows) {
+  const array_side tile{.type = dtype::u8, .strides = {-100'000, 1}};
+  const auto ranges = covering_ranges({3, 20'000}, tile, {.offset = 64, .size = 220'000});
+  ASSERT_EQ(ranges.size(), 3);
+  for (std::size_t n = 0; n < ranges.size(); ++n) {
+    EXPECT_EQ(ranges[n].offset, 64 + (n * 100'000));
+    EXPECT_EQ(ranges[n].size, 20'000);
+  }
 }
 
 }  // namespace

@@ -40,7 +40,7 @@ device_choice choose_device(const std::optional<std::string>& wanted) {
 
   const char* const named = std::getenv("HEADRACE_DEVICE");
   int count = 0;
-  if (named == nullptr || *named == '\0') {
+  if ((named == nullptr || *named == '\0') && !tools::outdated_driver()) {
     if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
       fmt::print("No usable GPU was found: {}.\n", tools::explain_missing_gpu(status));
       setenv("HEADRACE_DEVICE", "emulated", 1);
@@ -48,6 +48,7 @@ device_choice choose_device(const std::optional<std::string>& wanted) {
   }
   if (headrace::is_emulated()) return {.name = "emulated", .emulated = true};
 
+  tools::refuse_outdated_driver();
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     throw std::runtime_error(fmt::format("no usable GPU: {}; try --device emulated",
                                          tools::explain_missing_gpu(status)));

@@ -1,5 +1,7 @@
 #include "common/gpu.hpp"
 
+#include <fmt/core.h>
+
 #include <chrono>
 #include <stdexcept>
 #include <vector>
@@ -13,7 +15,27 @@ void check(cudaError_t status) {
   throw std::runtime_error(std::string("a plain CUDA call failed: ") + cudaGetErrorString(status));
 }
 
+std::optional<std::string> outdated_driver() {
+  int version = 0;  // Both versions are 1000 times the major number, plus 10 times the minor one.
+  if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0 ||
+      version / 1000 >= CUDART_VERSION / 1000) {
+    return {};
+  }
+  return fmt::format(
+      "the NVIDIA driver supports CUDA {}.{}, but this command was built with CUDA {}, which needs "
+      "driver {} or later",
+      version / 1000, version % 1000 / 10, CUDART_VERSION / 1000,
+      CUDART_VERSION < 13000 ? 525 : 580);
+}
+
+void refuse_outdated_driver() {
+  if (const auto reason = outdated_driver()) {
+    throw std::runtime_error(*reason + "; update it, or build Headrace with an older CUDA toolkit");
+  }
+}
+
 std::string explain_missing_gpu(cudaError_t status) {
+  if (const auto reason = outdated_driver()) return *reason;
   int version = 0;
   if (cudaDriverGetVersion(&version) == cudaSuccess && version == 0) {
     return "no NVIDIA driver is installed";

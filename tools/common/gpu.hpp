@@ -6,12 +6,17 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 namespace tools {
 
 void check(cudaError_t status);
 std::string explain_missing_gpu(cudaError_t status);
+
+/// Says so if a driver is installed that is too old for the CUDA runtime and CUPTI of this build.
+std::optional<std::string> outdated_driver();
+void refuse_outdated_driver();
 
 std::shared_ptr<void> pinned_by_cuda(std::size_t bytes);
 std::shared_ptr<void> on_gpu_by_cuda(std::size_t bytes);

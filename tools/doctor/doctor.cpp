@@ -24,6 +24,7 @@ std::vector<int> choose_gpus(const options& chosen, machine& facts) {
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     facts.no_gpu = tools::explain_missing_gpu(status);
+    facts.outdated_driver = tools::outdated_driver().has_value();
     if (chosen.device) throw std::runtime_error("no usable GPU: " + facts.no_gpu);
     return {};
   }

@@ -97,6 +97,7 @@ struct machine {
   host_facts host;
   std::vector<gpu_facts> gpus;
   std::string no_gpu;                ///< Why there are none.
+  bool outdated_driver = false;      ///< Whether that is why.
   std::vector<std::string> missing;  ///< What could not be read, and what that would take.
 };
 

@@ -315,12 +315,15 @@ std::uint64_t size_reaching(const std::vector<size_speed>& sizes, double fractio
 std::vector<finding> diagnose(const machine& facts) {
   findings found;
   if (facts.gpus.empty()) {
-    found.push_back({.id = "no-gpu",
-                     .cost = 1,
-                     .title = "No GPU can be used, so only the host was examined",
-                     .evidence = fmt::format("The reason: {}.", facts.no_gpu),
-                     .remedy = "Check that `nvidia-smi` lists one, and CUDA_VISIBLE_DEVICES. A "
-                               "container needs to be given the GPU, as with `--gpus all`."});
+    found.push_back(
+        {.id = "no-gpu",
+         .cost = 1,
+         .title = "No GPU can be used, so only the host was examined",
+         .evidence = fmt::format("The reason: {}.", facts.no_gpu),
+         .remedy = facts.outdated_driver
+                       ? "Update the driver, or build Headrace with an older CUDA toolkit."
+                       : "Check that `nvidia-smi` lists one, and CUDA_VISIBLE_DEVICES. A "
+                         "container needs to be given the GPU, as with `--gpus all`."});
   }
   judge_host(facts.host, found);
   for (const gpu_facts& gpu : facts.gpus) {

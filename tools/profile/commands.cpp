@@ -9,6 +9,7 @@
 #include <cstring>
 #include <ctime>
 
+#include "common/gpu.hpp"
 #include "common/rank.hpp"
 #include "common/shared_file.hpp"
 #include "common/text.hpp"
@@ -142,6 +143,7 @@ tools::ending record(options chosen) {
     throw std::runtime_error(fmt::format(
         "\"{}\" is missing; build Headrace with a CUDA toolkit that has CUPTI", recorder.string()));
   }
+  tools::refuse_outdated_driver();
   const std::string cupti = find_cupti();
   const std::string folder = tools::variable("TMPDIR").empty() ? "/tmp" : tools::variable("TMPDIR");
   const tools::shared_file<spool_header> spool(nameless_file(folder), folder);

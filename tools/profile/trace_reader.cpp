@@ -2,15 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <exception>
 #include <filesystem>
-#include <fstream>
+#include <istream>
 #include <limits>
 #include <stdexcept>
 
-#include "common/files.hpp"
 #include "common/json.hpp"
 #include "common/text.hpp"
 #include "profile/trace.hpp"
+#include "profile/trace_input.hpp"
 #include "profile/trace_words.hpp"
 
 namespace profile {
@@ -18,20 +19,8 @@ namespace {
 
 using tools::json;
 
-/// Its message goes on from the name of the file.
-struct bad_trace : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
 [[noreturn]] void refuse_foreign() {
-  throw bad_trace(
-      "is not a trace as `headrace profile` writes it: JSON, with metadata.headrace first");
-}
-
-[[noreturn]] void refuse_size(const std::string& limit) {
-  throw bad_trace(fmt::format(
-      "holds more than {}, the most that can be read; record a shorter run, or pass --max-events",
-      limit));
+  throw bad_trace("is not a trace as `headrace profile` writes it: JSON, with metadata.headrace");
 }
 
 double number_in(const json& object, const char* key, double least, double most) {
@@ -66,24 +55,33 @@ Enum word_in(const json& object, const char* key, const Words& words) {
 /// Takes a file apart as it is parsed, so that only one event at a time exists as JSON.
 class trace_parser {
  public:
-  trace parse(std::FILE* file) && {
+  trace parse(const std::string& path) {
+    trace_input input(path);
+    std::istream file(&input);
     try {
       const json rest = json::parse(file, [this](int depth, json::parse_event_t what, json& value) {
         return on_part(depth, what, value);
       });
       if (!has_header_) refuse_foreign();
     } catch (const json::parse_error& problem) {
-      if (std::ferror(file) != 0) throw bad_trace("cannot be read");
-      if (!is_ours_) refuse_foreign();
-      if (std::feof(file) == 0) {
+      const bool has_our_events = seen_ != 0 && !early_fault_;
+      if (!is_ours_ && !has_our_events) refuse_foreign();
+      if (!input.ended()) {
         throw bad_trace(fmt::format("is damaged: it stops being JSON at byte {}", problem.byte));
       }
-      if (!has_header_) throw bad_trace("is cut short before its first event; copy it again");
+      if (!has_header_) {
+        throw bad_trace(fmt::format("is cut short before {}; copy it again",
+                                    seen_ == 0 ? "its first event" : "the end of its metadata"));
+      }
     } catch (const json::exception& problem) {
       if (!is_ours_) refuse_foreign();
       throw bad_trace(fmt::format("is damaged after {}: {}",
                                   tools::count_text(seen_, "event", "events"),
                                   tools::printable(problem.what())));
+    }
+    if (highest_site_ >= run_.sites.size()) {
+      throw bad_trace(
+          fmt::format("is damaged: \"site\" must be a number from 0 to {}", run_.sites.size() - 1));
     }
     if (seen_ < promised_) {
       run_.warnings.push_back(fmt::format("The trace is cut short: it holds {} of its {}.",
@@ -92,6 +90,9 @@ class trace_parser {
     sort_events(run_);
     return std::move(run_);
   }
+
+  /// Whether `parse` has come across our metadata, whatever else it found.
+  [[nodiscard]] bool is_ours() const noexcept { return is_ours_; }
 
  private:
   using part = json::parse_event_t;
@@ -109,14 +110,13 @@ class trace_parser {
     check_shape(depth, what);
     if (depth == 1 && what == part::key) {
       section_ = value.get<std::string>();
-      if (section_ == "traceEvents" && !has_header_) refuse_foreign();
       return section_ == "metadata" || section_ == "traceEvents";
     }
     if (section_ == "metadata") {
       if (depth == 2 && what == part::key) return is_ours_ |= value == "headrace";
       if (depth == 1 && what == part::object_end) read_header(value.at("headrace"));
     } else if (section_ == "traceEvents" && depth == 2 && what != part::object_start) {
-      if (what == part::object_end) read_event(value);
+      if (what == part::object_end) on_event(value);
       members_ = 0;
       return false;
     }
@@ -145,6 +145,19 @@ class trace_parser {
                  .measured = link.at("measured").get<bool>()};
     header.at("processes").get_to(run_.processes);
     has_header_ = true;
+    if (early_fault_) std::rethrow_exception(early_fault_);
+  }
+
+  /// Before the metadata, a bad event may mean a damaged trace or another tool's. The metadata
+  /// tells.
+  void on_event(const json& entry) {
+    if (early_fault_) return;
+    try {
+      read_event(entry);
+    } catch (const std::exception&) {
+      if (has_header_) throw;
+      early_fault_ = std::current_exception();
+    }
   }
 
   void read_event(const json& entry) {
@@ -155,19 +168,19 @@ class trace_parser {
                           number_in(entry, key, 0, static_cast<double>(most_nanoseconds) / 1000));
     };
     const json& args = entry.at("args");
-    event read{
-        .start = nanoseconds("ts"),
-        .bytes = whole_in<std::uint64_t>(args, "bytes", most_event_bytes),
-        .process = whole_in<std::uint32_t>(entry, "pid"),
-        .correlation = whole_in<std::uint32_t>(args, "id"),
-        .name = name_numbers_(entry.at("name").get_ref<const std::string&>()),
-        .site = whole_in<std::uint32_t>(args, "site", static_cast<double>(run_.sites.size() - 1)),
-        .gpu = whole_in<std::uint16_t>(args, "gpu"),
-        .kind = word_in<event_kind>(entry, "cat", kind_words),
-        .way = word_in<direction>(args, "way", way_words),
-        .memory = word_in<host_memory>(args, "memory", memory_words),
-        .untouched = args.value("untouched", false),
-        .legacy = args.value("legacy", false)};
+    event read{.start = nanoseconds("ts"),
+               .bytes = whole_in<std::uint64_t>(args, "bytes", most_event_bytes),
+               .process = whole_in<std::uint32_t>(entry, "pid"),
+               .correlation = whole_in<std::uint32_t>(args, "id"),
+               .name = name_numbers_(entry.at("name").get_ref<const std::string&>()),
+               .site = whole_in<std::uint32_t>(args, "site"),
+               .gpu = whole_in<std::uint16_t>(args, "gpu"),
+               .kind = word_in<event_kind>(entry, "cat", kind_words),
+               .way = word_in<direction>(args, "way", way_words),
+               .memory = word_in<host_memory>(args, "memory", memory_words),
+               .untouched = args.value("untouched", false),
+               .legacy = args.value("legacy", false)};
+    highest_site_ = std::max(highest_site_, read.site);
     read.end = read.start + nanoseconds("dur");
     read.lane = whole_in<std::uint32_t>(args, read.is_work() ? "stream" : "thread");
     if (read.kind != event_kind::none) run_.events.push_back(read);
@@ -181,31 +194,26 @@ class trace_parser {
   bool has_header_ = false;
   std::size_t promised_ = 0;
   std::size_t seen_ = 0;
+  std::uint32_t highest_site_ = 0;
+  std::exception_ptr early_fault_;
 };
 
 }  // namespace
 
 bool is_trace(const std::string& path) {
   std::error_code unknown;
-  std::string start(64, ' ');
   if (!std::filesystem::is_regular_file(path, unknown)) return false;
-  std::ifstream(path).read(start.data(), std::ssize(start));
-  return start.find("\"metadata\"") != std::string::npos &&
-         start.find("\"headrace\"") != std::string::npos;
+  trace_parser parser;
+  try {
+    parser.parse(path);
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): a damaged trace counts too
+  }
+  return parser.is_ours();
 }
 
 trace read_trace(const std::string& path) {
-  std::error_code unknown;
-  if (std::filesystem::is_directory(path, unknown)) tools::fail_to("read", path, EISDIR);
-  const tools::owned_file file = tools::open_as(path, "rb", "read");
   try {
-    const std::uintmax_t bytes = std::filesystem::file_size(path, unknown);
-    if (!unknown && bytes == 0) throw bad_trace("is empty");
-    if (!unknown && bytes > most_trace_bytes) refuse_size(tools::bytes_text(most_trace_bytes));
-    if (std::ungetc(std::fgetc(file.get()), file.get()) == 0x1F) {
-      throw bad_trace("seems to be compressed; unpack it first");
-    }
-    return trace_parser().parse(file.get());
+    return trace_parser().parse(path);
   } catch (const bad_trace& problem) {
     throw std::runtime_error(fmt::format("\"{}\" {}", tools::printable(path), problem.what()));
   }

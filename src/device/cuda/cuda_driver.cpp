@@ -80,6 +80,12 @@ class cuda_driver final : public driver {
   // The driver reserves the addresses of GPU memory with mappings that the host cannot read.
   extent widest_host_only(const void* address) override { return readable_mapping_around(address); }
 
+  bool mapped_by_program(const void* address) override {
+    CUmemGenericAllocationHandle memory = 0;
+    return cu_.MemRetainAllocationHandle(&memory, const_cast<void*>(address)) == CUDA_SUCCESS &&
+           cu_.MemRelease(memory) == CUDA_SUCCESS;
+  }
+
   std::optional<int> current_gpu() override {
     CUdevice gpu = 0;
     if (cu_.CtxGetDevice(&gpu) != CUDA_SUCCESS) return {};
@@ -156,17 +162,12 @@ class cuda_driver final : public driver {
   }
 
   void* pin(void* data, std::size_t bytes, pin_for use) override {
-    constexpr unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+    unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+    if (use == pin_for::reading) flags |= CU_MEMHOSTREGISTER_READ_ONLY;
     CUresult result = cu_.MemHostRegister(data, bytes, flags);
     if (result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) {
       fail(errc::invalid_argument, "part of the ", bytes, " bytes at ", data,
            " is pinned already; pin a range that does not overlap it");
-    }
-    // The result for a read-only mapping is one of these two, and does not say so.
-    if (use == pin_for::reading &&
-        (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_OPERATING_SYSTEM) &&
-        cu_.MemHostRegister(data, bytes, flags | CU_MEMHOSTREGISTER_READ_ONLY) == CUDA_SUCCESS) {
-      result = CUDA_SUCCESS;
     }
     check(result, "pinning ", bytes, " bytes at ", data);
     CUdeviceptr seen_at = 0;
@@ -178,9 +179,10 @@ class cuda_driver final : public driver {
 
   void unpin(void* data) noexcept override { cu_.MemHostUnregister(data); }
 
-  void* create_stream() override {
+  void* create_stream(stream_kind kind) override {
+    const auto flags = kind == stream_kind::blocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING;
     CUstream stream = nullptr;
-    check(cu_.StreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
+    check(cu_.StreamCreate(&stream, flags), "creating a stream");
     return stream;
   }
 
@@ -227,9 +229,9 @@ class cuda_driver final : public driver {
 #if CUDA_VERSION >= 12080
     constexpr std::size_t fewest = 2;
     constexpr std::size_t most = 4096;  // Some drivers crash on tens of thousands.
-    // The batch call refuses the legacy stream.
+    // The batch call refuses the legacy stream, and a capture.
     while (cu_.MemcpyBatchAsync != nullptr && stream != CU_STREAM_LEGACY &&
-           pieces.size() >= fewest) {
+           pieces.size() >= fewest && !capturing(stream)) {
       const std::size_t count = std::min(most, pieces.size());
       std::vector<CUdeviceptr> dsts(count);
       std::vector<CUdeviceptr> srcs(count);
@@ -281,6 +283,9 @@ class cuda_driver final : public driver {
 
   bool load_kernels(const void* image, std::span<const kernel_source> sources,
                     std::span<void*> functions) override {
+    // Before CUDA 12.1, a kernel with over 4 KiB of arguments loads, and then fails to launch.
+    int version = 0;
+    if (cu_.DriverGetVersion(&version) != CUDA_SUCCESS || version < 12010) return false;
     CUmodule module = nullptr;
     const CUresult result = cu_.ModuleLoadData(&module, image);
     for (const CUresult unsuitable :

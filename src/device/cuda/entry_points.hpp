@@ -19,6 +19,7 @@
   X(DeviceGetPCIBusId, 4010)          \
   X(DevicePrimaryCtxGetState, 7000)   \
   X(DevicePrimaryCtxRetain, 7000)     \
+  X(DriverGetVersion, 2020)           \
   X(EventCreate, 2000)                \
   X(EventDestroy, 4000)               \
   X(EventElapsedTime, 2000)           \
@@ -42,6 +43,8 @@
   X(MemHostGetDevicePointer, 3020)    \
   X(MemHostRegister, 6050)            \
   X(MemHostUnregister, 4000)          \
+  X(MemRelease, 10020)                \
+  X(MemRetainAllocationHandle, 11000) \
   X(Memcpy2DAsync, 3020)              \
   X(MemcpyAsync, 4000)                \
   X(ModuleGetFunction, 2000)          \

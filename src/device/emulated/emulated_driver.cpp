@@ -65,6 +65,8 @@ class emulation final : public emulated_driver {
     return memory_.describe(address).host_only;
   }
 
+  bool mapped_by_program(const void* /*address*/) override { return false; }
+
   std::optional<int> current_gpu() override {
     return entered_gpu < 0 ? std::nullopt : std::optional(entered_gpu);
   }
@@ -117,9 +119,9 @@ class emulation final : public emulated_driver {
   std::size_t pinned_bytes() override { return memory_.pinned_bytes(); }
   std::size_t live_objects() override { return memory_.ranges() + streams_.live_objects(); }
 
-  void* create_stream() override {
+  void* create_stream(stream_kind kind) override {
     begin_call("creating a stream");
-    return streams_.add_stream(entered_gpu);
+    return streams_.add_stream(entered_gpu, kind);
   }
 
   void destroy_stream(void* stream) noexcept override { streams_.destroy_stream(stream); }
@@ -146,7 +148,10 @@ class emulation final : public emulated_driver {
   }
 
   bool idle(stream_handle stream) override { return poll(state_of(stream).end); }
-  void synchronize(stream_handle stream) override { block(state_of(stream).end); }
+  void synchronize(stream_handle stream) override {
+    if (is_legacy_stream(stream)) follow_other_streams(stream);
+    block(state_of(stream).end);
+  }
 
   void copy(void* dst, const void* src, std::size_t bytes, stream_handle stream) override {
     begin_call("copying");
@@ -274,6 +279,7 @@ class emulation final : public emulated_driver {
     if (const auto time = state_of(event).time) {
       push(stream, [time] { *time = std::chrono::steady_clock::now(); }, turnstile::passes::aside);
     }
+    follow_other_streams(stream);
     streams_.record(event, stream, entered_gpu);
   }
 
@@ -370,6 +376,20 @@ class emulation final : public emulated_driver {
       captured->push_back(std::move(command));
       return {};
     }
+    follow_other_streams(stream);
+    return push_unordered(stream, std::move(command), when);
+  }
+
+  /// The legacy stream and the blocking streams wait for each other.
+  void follow_other_streams(stream_handle stream) {
+    const std::vector<position> earlier = streams_.implicit_dependencies(stream, entered_gpu);
+    if (earlier.empty()) return;
+    const auto await_all = [earlier] { std::ranges::for_each(earlier, &position::await); };
+    push_unordered(stream, await_all, turnstile::passes::at_end);
+  }
+
+  position push_unordered(stream_handle stream, std::function<void()> command,
+                          turnstile::passes when) {
     position pushed = state_of(stream).end;
     gpu_state& gpu = gpu_at(entered_gpu);
     command = [&gpu, inner = std::move(command)] {

@@ -9,11 +9,12 @@
 
 namespace headrace::detail {
 
-void* stream_table::add_stream(int gpu) {
+void* stream_table::add_stream(int gpu, stream_kind kind) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(streams_,
                 [](const auto& s) { return s.second.destroyed && s.second.end.reached(); });
-  const stream_state made = new_stream(gpu);
+  stream_state made = new_stream(gpu);
+  made.kind = kind;
   const std::uintptr_t handle = per_thread_stream + made.id;
   streams_[{handle, 0, 0}] = made;
   return reinterpret_cast<void*>(handle);
@@ -28,6 +29,21 @@ void stream_table::destroy_stream(void* stream) noexcept {
 stream_state stream_table::state_of(stream_handle stream, int gpu) {
   const std::scoped_lock lock(mutex_);
   return find(stream, gpu);
+}
+
+std::vector<position> stream_table::implicit_dependencies(stream_handle stream, int gpu) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<position> earlier;
+  if (find(stream, gpu).kind == stream_kind::non_blocking) return earlier;
+  for (const auto& [key, other] : streams_) {
+    const bool exactly_one_is_legacy =
+        (std::get<0>(key) == legacy_stream) != is_legacy_stream(stream);
+    if (exactly_one_is_legacy && other.gpu == gpu && other.kind == stream_kind::blocking &&
+        !other.end.reached()) {
+      earlier.push_back(other.end);
+    }
+  }
+  return earlier;
 }
 
 void stream_table::set_capturing(stream_handle stream, int gpu, bool capturing) {

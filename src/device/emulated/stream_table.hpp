@@ -10,6 +10,7 @@
 #include <mutex>
 #include <optional>
 #include <tuple>
+#include <vector>
 
 #include "device/driver.hpp"
 #include "device/emulated/command_queue.hpp"
@@ -30,6 +31,7 @@ struct position {
 struct stream_state {
   int gpu = 0;
   std::uint64_t id = 0;
+  stream_kind kind = stream_kind::blocking;
   position end;
   bool capturing = false;
   bool destroyed = false;
@@ -49,9 +51,11 @@ class stream_table {
  public:
   explicit stream_table(std::optional<std::int64_t> seed) : seed_(seed) {}
 
-  void* add_stream(int gpu);
+  void* add_stream(int gpu, stream_kind kind);
   void destroy_stream(void* stream) noexcept;
   stream_state state_of(stream_handle stream, int gpu);
+  /// The unfinished work of other streams that the next command of `stream` must follow.
+  std::vector<position> implicit_dependencies(stream_handle stream, int gpu);
   void set_capturing(stream_handle stream, int gpu, bool capturing);
   void extend(stream_handle stream, int gpu, std::uint64_t ticket);
 

@@ -1,0 +1,19 @@
+/// Which bytes a strided array covers. The array has passed its checks, and is not empty.
+#pragma once
+
+#include <vector>
+
+#include "plan/array_plan.hpp"
+
+namespace headrace::detail {
+
+/// Whether two elements share a byte. The answer is exact. For a slice or a permutation of a dense
+/// array it takes a few steps, and where strides interleave, fewer than the array has elements
+/// times 2 to the power of its rank.
+bool overlaps_itself(const dims& shape, const array_side& side);
+
+/// A limited number of ranges that cover the array, whose lowest and highest byte `span` gives.
+/// They leave out the gaps between the rows of a tile, but not those between single elements.
+std::vector<extent> covering_ranges(const dims& shape, const array_side& side, extent span);
+
+}  // namespace headrace::detail

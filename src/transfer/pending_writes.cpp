@@ -1,0 +1,224 @@
+#include "transfer/pending_writes.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <thread>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "device/handles.hpp"
+#include "host/backoff.hpp"
+
+namespace headrace::detail {
+namespace {
+
+std::vector<extent> disjoint_ranges(const host_memory& memory) {
+  if (!memory.ranges) return {memory.span};
+  std::vector<extent> ranges = memory.ranges();
+  std::ranges::sort(ranges, {}, &extent::offset);
+  std::vector<extent> merged;
+  for (const extent next : ranges) {
+    if (!merged.empty() && next.offset <= merged.back().end()) {
+      merged.back() = enclosing(merged.back(), next);
+    } else {
+      merged.push_back(next);
+    }
+  }
+  return merged;
+}
+
+/// Both lists are sorted and disjoint.
+bool intersect(std::span<const extent> few, std::span<const extent> many) {
+  if (few.size() > many.size()) std::swap(few, many);
+  return std::ranges::any_of(few, [many](extent range) {
+    const auto next = std::ranges::upper_bound(many, range.offset, {}, &extent::end);
+    return next != many.end() && next->overlaps(range);
+  });
+}
+
+}  // namespace
+
+struct alignas(128) pending_write::shard {
+  spin_mutex mutex;
+  by_address writes;                  // By first byte.
+  std::size_t longest = 0;            // No listed span is longer.
+  std::atomic<std::size_t> count{0};  // Lets a lookup skip the mutex of an empty shard.
+
+  void collect(extent span, write_list& found) {
+    if (count == 0) return;
+    const std::scoped_lock lock(mutex);
+    for (auto next = writes.lower_bound(span.offset - std::min(span.offset, longest));
+         next != writes.end() && next->first < span.end(); ++next) {
+      if (next->second->memory_.span.overlaps(span)) found.push_back(next->second);
+    }
+  }
+
+  /// Needs the mutex. Destroy the result without it, since that may destroy an event.
+  by_address::node_type remove(by_address::iterator position) noexcept {
+    position->second->position_.reset();
+    if (--count == 0) longest = 0;
+    return writes.extract(position);
+  }
+};
+
+/// The threads of a queue list and complete a million writes a second, so there is no single lock.
+/// A write within one block of addresses goes to that block's shard, and any other to `spanning`.
+struct pending_write::registry {
+  static constexpr std::size_t block_bytes = 1 * MiB;
+
+  std::array<shard, 64> by_block;
+  shard spanning;
+
+  /// Null until a write is listed. It is never destroyed, since a static `transfer` may use it.
+  static constinit inline std::atomic<registry*> instance{nullptr};
+
+  static registry& get() {
+    static registry* const only = [] {
+      run_at_exit(exit_step::downloads, await_all_at_exit);
+      return instance = new registry;
+    }();
+    return *only;
+  }
+
+  /// Hashed, because the heaps of different threads are aligned alike.
+  static std::size_t index_of(std::size_t block) { return (block * 0x9E3779B97F4A7C15U) >> 58U; }
+
+  shard& home_of(extent span) {
+    const std::size_t block = span.offset / block_bytes;
+    return block == (span.end() - 1) / block_bytes ? by_block[index_of(block)] : spanning;
+  }
+
+  write_list overlapping(extent span) {
+    const std::size_t first = span.offset / block_bytes;
+    const std::size_t last = (span.end() - 1) / block_bytes;
+    std::uint64_t shards = last - first < by_block.size() ? 0 : UINT64_MAX;
+    for (std::size_t block = first; shards != UINT64_MAX && block <= last; ++block) {
+      shards |= std::uint64_t{1} << index_of(block);
+    }
+    write_list found;
+    for (; shards != 0; shards &= shards - 1) {
+      by_block[static_cast<std::size_t>(std::countr_zero(shards))].collect(span, found);
+    }
+    spanning.collect(span, found);
+    return found;
+  }
+};
+
+std::shared_ptr<pending_write> pending_write::list(host_memory memory, writer source) {
+  const extent span = memory.span;
+  const bool dense = !memory.ranges;
+  auto added = std::make_shared<pending_write>(std::move(memory), std::move(source));
+  shard& home = registry::get().home_of(span);
+
+  by_address covered;
+  const std::scoped_lock lock(home.mutex);
+  const auto position = home.writes.emplace(span.offset, added);
+  added->position_ = position;
+  home.longest = std::max(home.longest, span.size);
+  ++home.count;
+  for (auto next = home.writes.lower_bound(span.offset);
+       dense && next != home.writes.end() && next->first < span.end();) {
+    const auto each = next++;
+    if (each != position && span.contains(each->second->memory_.span)) {
+      covered.insert(home.remove(each));
+    }
+  }
+  return added;
+}
+
+void pending_write::find(const host_memory& memory, write_list& found,
+                         std::optional<stream_handle> ordered_by) {
+  registry* const all = registry::instance;
+  if (all == nullptr || memory.span.size == 0) return;
+  const write_list nearby = all->overlapping(memory.span);
+  if (nearby.empty()) return;
+
+  std::optional<std::uint64_t> own_stream;
+  if (ordered_by) own_stream = the_driver().stream_id(*ordered_by);
+  bool own_stream_busy = false;
+  std::vector<extent> ranges;
+  for (const auto& write : nearby) {
+    const auto* const download = std::get_if<by_transfer>(&write->writer_);
+    if (download != nullptr && download->stream_id == own_stream) {
+      // Asking takes finished downloads off the list, which would otherwise grow without bound.
+      own_stream_busy = own_stream_busy || !write->finished();
+    } else if (!write->finished()) {
+      if (ranges.empty()) ranges = disjoint_ranges(memory);
+      if (intersect(ranges, write->ranges())) found.push_back(write);
+    }
+  }
+}
+
+const void*& pending_write::queue_needing_this_thread() noexcept {
+  thread_local const void* queue = nullptr;
+  return queue;
+}
+
+const std::vector<extent>& pending_write::ranges() {
+  std::call_once(sorting_, [this] { ranges_ = disjoint_ranges(memory_); });
+  return ranges_;
+}
+
+bool pending_write::finished() {
+  if (complete_) return true;
+  const auto* const download = std::get_if<by_transfer>(&writer_);
+  if (download == nullptr) return false;
+  if (the_driver().alive(download->ctx)) {
+    const context_scope scope(download->ctx);
+    if (!the_driver().reached(download->event.get())) return false;
+  }
+  complete();
+  return true;
+}
+
+void pending_write::await() {
+  const auto* const output = std::get_if<by_job>(&writer_);
+  if (output != nullptr && output->queue == queue_needing_this_thread()) return;
+  for (backoff wait; !finished();) {
+    if (output != nullptr && exiting()) fail(errc::invalid_state, "the process is exiting");
+    if (const auto nap = wait.pause()) std::this_thread::sleep_for(*nap);
+  }
+}
+
+void pending_write::precede(stream_handle stream) {
+  if (const auto* const download = std::get_if<by_transfer>(&writer_)) {
+    the_driver().wait_event(download->event.get(), stream);
+  } else {
+    await();
+  }
+}
+
+void pending_write::complete() noexcept {
+  if (complete_.exchange(true)) return;
+  shard& home = registry::instance.load()->home_of(memory_.span);
+  by_address::node_type removed;
+  const std::scoped_lock lock(home.mutex);
+  if (position_) removed = home.remove(*position_);
+}
+
+void pending_write::await_all_at_exit() {
+  if (exiting() || registry::instance == nullptr) return;
+  write_list left = registry::get().overlapping({.offset = 0, .size = SIZE_MAX});
+  std::erase_if(left, [](const auto& write) {
+    const auto* const output = std::get_if<by_job>(&write->writer_);
+    return output != nullptr && output->queue == queue_needing_this_thread();
+  });
+  await_at_exit("downloads into host memory", [&left] {
+    std::erase_if(left, [](const auto& write) { return write->finished(); });
+    std::uint64_t work = left.size();
+    for (const auto& write : left) {
+      const auto* const download = std::get_if<by_transfer>(&write->writer_);
+      if (download != nullptr && download->staged) work += download->staged->unclaimed_bytes();
+    }
+    return work;
+  });
+}
+
+void await_pending_writes(const host_memory& memory) {
+  write_list earlier;
+  pending_write::find(memory, earlier);
+  for (const auto& write : earlier) write->await();
+}
+
+}  // namespace headrace::detail

@@ -1,0 +1,84 @@
+/// The process-wide list of writes to host memory that a transfer or a job has yet to make. Every
+/// call looks its own host memory up in it, and runs after the writes that it finds.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "device/driver.hpp"
+#include "transfer/host_job.hpp"
+#include "transfer/host_memory.hpp"
+
+namespace headrace::detail {
+
+class pending_write;
+using write_list = std::vector<std::shared_ptr<pending_write>>;
+
+/// Any thread may call any function.
+class pending_write {
+ public:
+  /// A download, which has ended when its event is reached.
+  struct by_transfer {
+    context ctx;
+    std::shared_ptr<void> event;
+    std::uint64_t stream_id = 0;
+    std::shared_ptr<const host_job> staged;  ///< Null for a download by DMA.
+  };
+  /// An output of a job, which has ended when its queue calls `complete`.
+  struct by_job {
+    const void* queue = nullptr;
+  };
+  using writer = std::variant<by_transfer, by_job>;
+
+  /// Lists a write. The caller has ordered it after the listed writes that it overlaps, so those
+  /// that it covers entirely leave the list. At exit, the process waits for all that are listed.
+  static std::shared_ptr<pending_write> list(host_memory memory, writer source);
+
+  /// Appends the unfinished writes that overlap `memory`. With `ordered_by`, it leaves out the
+  /// downloads on that stream, whose context must be entered.
+  static void find(const host_memory& memory, write_list& found,
+                   std::optional<stream_handle> ordered_by = {});
+
+  /// The queue whose jobs cannot end while the calling thread is blocked, or null.
+  static const void*& queue_needing_this_thread() noexcept;
+
+  /// For `list`.
+  pending_write(host_memory memory, writer source)
+      : memory_(std::move(memory)), writer_(std::move(source)) {}
+
+  /// Throws if the GPU has failed. A download that a reset has cancelled counts as finished.
+  [[nodiscard]] bool finished();
+  /// Blocks until the write is finished, unless it is that of a job that needs the calling thread.
+  void await();
+  /// Makes later work on `stream` wait for a download. For a job, it blocks as `await` does.
+  void precede(stream_handle stream);
+  /// Marks the write as finished, and takes it off the list. It may be called more than once.
+  void complete() noexcept;
+
+ private:
+  using by_address = std::multimap<std::size_t, std::shared_ptr<pending_write>>;
+  struct shard;
+  struct registry;
+
+  /// Sorted and disjoint.
+  const std::vector<extent>& ranges();
+  static void await_all_at_exit();
+
+  host_memory memory_;
+  writer writer_;
+  std::atomic<bool> complete_{false};
+  std::once_flag sorting_;
+  std::vector<extent> ranges_;
+  std::optional<by_address::iterator> position_;  // Guarded by its shard's mutex.
+};
+
+/// Blocks until no listed write overlaps `memory`.
+void await_pending_writes(const host_memory& memory);
+
+}  // namespace headrace::detail

@@ -1,0 +1,277 @@
+/// The rules of docs/order.md. Each test holds the earlier work back, so that a missing wait shows.
+#include <algorithm>
+#include <functional>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "device/handles.hpp"
+#include "support/flow.hpp"
+#include "support/gpu.hpp"
+#include "support/shapes.hpp"
+
+namespace {
+
+constexpr auto long_enough_to_race = 20ms;
+
+/// Everything is made and used beforehand, since a first use waits for the GPU.
+class Order : public testing::TestWithParam<std::size_t> {
+ protected:
+  using call = std::function<void()>;
+
+  void SetUp() override {
+    std::iota(all_rows.begin(), all_rows.end(), 0);
+    for (const auto& [name, upload] : uploads(side)) upload();
+    for (const auto& [name, flow] : flows()) flow();
+    side.synchronize();
+  }
+
+  static hr::view as_rows(std::byte* data, std::size_t bytes) {
+    return {data, hr::dtype::u8, {static_cast<std::int64_t>(bytes / 64), 64}};
+  }
+
+  /// Every way to copy `host` into `target`. The array form flips both sides, to be no plain copy.
+  std::vector<std::pair<std::string, call>> uploads(hr::stream_ref stream) {
+    const std::vector<hr::piece> halves{
+        {.dst = target.data() + (size / 2), .src = host.data() + (size / 2), .bytes = size / 2},
+        {.dst = target.data(), .src = host.data(), .bytes = size / 2}};
+    const hr::view to = as_rows(target.data(), size);
+    const hr::view from = as_rows(host.data(), size);
+    const hr::view rows(all_rows);
+    return {{"copy", [=, this] { hr::copy(target.data(), host.data(), size, stream); }},
+            {"batch", [=] { hr::copy(halves, stream); }},
+            {"plan", [=] { hr::copy(hr::batch_plan(halves), stream); }},
+            {"array", [=] { hr::copy(to, from, stream); }},
+            {"gather", [=] { hr::gather(to, from, rows, stream); }},
+            {"copy_async",
+             [=, this] { hr::copy_async(target.data(), host.data(), size, stream).wait(); }},
+            {"batch_async", [=] { hr::copy_async(halves, stream).wait(); }},
+            {"gather_async", [=] { hr::gather_async(to, from, rows, stream).wait(); }}};
+  }
+
+  /// Every flow, each of which sets `result` to `mixed(host, host)`.
+  std::vector<std::pair<std::string, call>> flows(bool forget_stream = false) {
+    const auto launch = [=](hr::stream_ref given, byte_view in, std::span<std::byte> out) {
+      if (forget_stream) queue_slow_work(nullptr);
+      mix_one(forget_stream ? hr::stream_ref() : given, in, out);
+    };
+    return {{"pipeline", [=, this] { pipeline.run(launch); }},
+            {"pipeline after a side stream", [=, this] { pipeline.run(launch, {.after = side}); }},
+            {"job", [=, this] { queue.submit(hr::in(host), hr::out(result), launch).wait(); }}};
+  }
+
+  /// The ways in which earlier work can have yet to put `fresh` into `host`.
+  void fill_later_on_default_stream() {
+    std::ranges::fill(host, std::byte{0});
+    queue_slow_work(nullptr, long_enough_to_race);
+    hr::stream_ref().enqueue([this] { std::ranges::copy(fresh, host.begin()); });
+  }
+  [[nodiscard]] hr::transfer download_later() {
+    std::ranges::fill(host, std::byte{0});
+    queue_slow_work(producer, long_enough_to_race);
+    return hr::copy_async(host.data(), source.data(), size, producer);
+  }
+  [[nodiscard]] hr::future compute_later() {
+    std::ranges::fill(host, std::byte{0});
+    return producing_queue.submit(hr::out(host),
+                                  [this](hr::stream_ref s, std::span<std::byte> out) {
+                                    queue_slow_work(s, long_enough_to_race);
+                                    hr::copy(out.data(), source.data(), size, s);
+                                  });
+  }
+
+  void expect_upload_of_fresh(const std::string& name, const call& upload) {
+    upload();
+    side.synchronize();
+    hr::stream_ref().synchronize();
+    EXPECT_TRUE(target.holds(fresh)) << name;
+    write_device(target.data(), bytes(size));
+  }
+  void expect_flow_over_fresh(const std::string& name, const call& flow) {
+    std::ranges::fill(result, std::byte{0});
+    flow();
+    EXPECT_TRUE(result == mixed(fresh, fresh)) << name;
+  }
+
+  std::size_t size = GetParam();
+  bytes fresh = random_bytes(size);
+  bytes host = bytes(size);
+  bytes result = bytes(size);
+  std::vector<std::int64_t> all_rows = std::vector<std::int64_t>(size / 64);
+  guarded_device source{fresh};
+  guarded_device target{size};
+  hr::stream side;
+  hr::stream producer;
+  hr::queue queue;
+  hr::queue producing_queue{{.independent_streams = true}};
+  decltype(hr::pipeline(hr::in(host), hr::out(result))) pipeline{hr::in(host), hr::out(result)};
+};
+
+INSTANTIATE_TEST_SUITE_P(Sizes, Order, testing::Values(4 * KiB, 1536 * KiB));
+
+TEST_P(Order, ACallWithNoStreamReadsAfterTheDefaultStream) {
+  for (const auto& [name, upload] : uploads({})) {
+    fill_later_on_default_stream();
+    expect_upload_of_fresh(name, upload);
+  }
+  for (const auto& [name, flow] : flows()) {
+    fill_later_on_default_stream();
+    expect_flow_over_fresh(name, flow);
+  }
+}
+
+TEST_P(Order, ACopyWithNoStreamAlsoReadsAfterBlockingStreams) {
+  using namespace hr::detail;
+  const context ctx = the_driver().primary_context(0);
+  const context_scope scope(ctx);
+  const owned_handle ordinary = make_stream(ctx, stream_kind::blocking);
+  for (const auto& [name, upload] : uploads({})) {
+    std::ranges::fill(host, std::byte{0});
+    queue_slow_work(as_stream(ordinary), long_enough_to_race);
+    hr::stream_ref(as_stream(ordinary)).enqueue([this] { std::ranges::copy(fresh, host.begin()); });
+    expect_upload_of_fresh(name, upload);
+  }
+}
+
+TEST_P(Order, EveryReaderFollowsADownloadOnAnotherStream) {
+  for (const auto& [name, upload] : uploads(side)) {
+    const hr::transfer filling = download_later();
+    expect_upload_of_fresh(name, upload);
+  }
+  for (const auto& [name, flow] : flows()) {
+    const hr::transfer filling = download_later();
+    expect_flow_over_fresh(name, flow);
+  }
+}
+
+TEST_P(Order, EveryReaderOfPinnedMemoryFollowsADownloadOnAnotherStream) {
+  const hr::scoped_pin pin(host.data(), size);
+  for (const auto& [name, upload] : uploads(side)) {
+    const hr::transfer filling = download_later();
+    expect_upload_of_fresh(name, upload);
+  }
+  for (const auto& [name, flow] : flows()) {
+    const hr::transfer filling = download_later();
+    expect_flow_over_fresh(name, flow);
+  }
+}
+
+TEST_P(Order, EveryReaderFollowsAJobThatWritesItsSource) {
+  for (const auto& [name, upload] : uploads(side)) {
+    const hr::future filling = compute_later();
+    expect_upload_of_fresh(name, upload);
+  }
+  for (const auto& [name, flow] : flows()) {
+    const hr::future filling = compute_later();
+    expect_flow_over_fresh(name, flow);
+  }
+}
+
+TEST_P(Order, TheLaterOfTwoWritesToHostMemoryWins) {
+  const bytes newer = random_bytes(size);
+  write_device(target.data(), newer);
+  const std::vector<call> downloads{
+      [&] { hr::copy(host.data(), target.data(), size, side); },
+      [&] { hr::copy_async(host.data(), target.data(), size, side).wait(); },
+      [&] { queue.submit({.dst = host.data(), .src = target.data(), .bytes = size}).wait(); }};
+  for (const call& download : downloads) {
+    const hr::transfer older = download_later();
+    download();
+    older.wait();
+    EXPECT_TRUE(host == newer);
+  }
+}
+
+TEST_P(Order, RowNumbersAreReadAfterTheirDownload) {
+  guarded_device numbers(std::as_bytes(std::span(all_rows)));
+  host = fresh;
+  std::ranges::fill(all_rows, 0);
+  queue_slow_work(producer, long_enough_to_race);
+  const hr::transfer filling =
+      hr::copy_async(all_rows.data(), numbers.data(), all_rows.size() * 8, producer);
+  expect_upload_of_fresh("gather", [&] {
+    hr::gather(as_rows(target.data(), size), as_rows(host.data(), size), hr::view(all_rows), side);
+  });
+}
+
+TEST_P(Order, ALaunchOnTheLegacyStreamKeepsItsResult) {
+  host = fresh;
+  for (const auto& [name, flow] : flows(true)) expect_flow_over_fresh(name, flow);
+}
+
+TEST_P(Order, AJobSeesWhatTheDefaultStreamUploadsBeforeIt) {
+  queue_slow_work(nullptr, long_enough_to_race);
+  hr::copy(target.data(), source.data(), size, nullptr);
+  queue
+      .submit(hr::out(result),
+              [&](hr::stream_ref s, std::span<std::byte> out) {
+                mix_one(s, {target.data(), size}, out);
+              })
+      .wait();
+  EXPECT_TRUE(result == mixed(fresh, fresh));
+}
+
+TEST_P(Order, JobsOnOneArrayRunInTheOrderOfTheirSubmission) {
+  host = fresh;
+  bytes expected = fresh;
+  std::vector<hr::future> futures;
+  for (int turn = 0; turn < 6; ++turn) {
+    futures.push_back(
+        queue.submit(hr::inout(host),
+                     [](hr::stream_ref s, std::span<std::byte> both) { mix_one(s, both, both); }));
+    expected = mixed(expected, expected);
+  }
+  futures.back().wait();
+  EXPECT_TRUE(host == expected);
+}
+
+TEST_P(Order, AStalledDownloadHoldsUpOnlyTheUsersOfItsOwnBytes) {
+  const hr::view left(host.data(), hr::dtype::u8, {4, 256}, hr::byte_strides{1024, 1});
+  const hr::view right(host.data() + 512, hr::dtype::u8, {4, 256}, hr::byte_strides{1024, 1});
+  const hr::view on_gpu(source.data(), hr::dtype::u8, {4, 256});
+  hr::transfer filling;
+  hr::future held;
+  const stall stalled(producer);
+  filling = hr::copy_async(left, on_gpu, producer);
+  held = queue.submit(hr::in(host), hr::out(result), mix_one);
+
+  hr::copy(hr::view(target.data(), hr::dtype::u8, {4, 256}), right, side);
+  bytes other(100);
+  queue.submit(hr::in(std::span(host).subspan(256, 100)), hr::out(other), mix_one).wait();
+  EXPECT_FALSE(filling.ready());
+  EXPECT_FALSE(held.ready());
+}
+
+TEST_P(Order, IndependentStreamsPassAStalledDefaultStream) {
+  host = fresh;
+  const hr::pipeline_options apart{.after = side, .independent_streams = true};
+  pipeline.run(mix_one, apart);
+  producing_queue.submit(hr::in(host), hr::out(result), mix_one).wait();
+  const stall stalled(nullptr);
+  expect_flow_over_fresh("pipeline", [&] { pipeline.run(mix_one, apart); });
+  expect_flow_over_fresh(
+      "job", [&] { producing_queue.submit(hr::in(host), hr::out(result), mix_one).wait(); });
+}
+
+TEST_P(Order, ABatcherFollowsDownloadsAndSurvivesALaunchOnTheLegacyStream) {
+  std::atomic<std::size_t> sum = 0;
+  hr::batcher<std::byte> batcher(
+      [](hr::stream_ref, hr::item_key, std::span<std::byte> items) {
+        queue_slow_work(nullptr, 1ms);
+        mix_one(nullptr, items, items);
+      },
+      [&](hr::item_key, std::byte item) {
+        sum += std::to_integer<std::size_t>(item);
+        return hr::finished;
+      });
+  const hr::transfer filling = download_later();
+  batcher.push(0, std::span<const std::byte>(host).first(4 * KiB));
+  batcher.wait();
+  const bytes expected = mixed(fresh, fresh);
+  EXPECT_EQ(sum, std::accumulate(expected.begin(), expected.begin() + (4 * KiB), std::size_t{0},
+                                 [](std::size_t total, std::byte next) {
+                                   return total + std::to_integer<std::size_t>(next);
+                                 }));
+}
+
+}  // namespace

@@ -54,4 +54,8 @@ HEADRACE_API void copy(void* dst, const void* src, std::size_t bytes, stream_ref
 [[nodiscard]] HEADRACE_API transfer copy_async(void* dst, const void* src, std::size_t bytes,
                                                stream_ref stream = {});
 
+/// Whether a transfer or a job has yet to write any of this host memory. Headrace's own calls wait
+/// for such writes; this is for code that is about to use the memory itself. It needs no GPU.
+[[nodiscard]] HEADRACE_API bool has_pending_write(const void* data, std::size_t bytes);
+
 }  // namespace headrace

@@ -13,6 +13,9 @@ namespace headrace {
 /// The GPU that holds an address, or nothing for host memory, pinned or not.
 [[nodiscard]] HEADRACE_API std::optional<int> device_of(const void* address);
 
+/// Whether an address is in pinned host memory, whoever has pinned it.
+[[nodiscard]] HEADRACE_API bool is_pinned(const void* address);
+
 /// Uninitialized GPU memory.
 class HEADRACE_API device_buffer {
  public:

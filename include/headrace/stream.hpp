@@ -90,7 +90,8 @@ class HEADRACE_API stream_ref {
   void synchronize() const;
 
   /// Whether work given to the stream now would be recorded into a CUDA graph, or break a capture.
-  [[nodiscard]] bool capturing() const;
+  /// `device` is as for `event`.
+  [[nodiscard]] bool capturing(std::optional<int> device = {}) const;
 
  private:
   template <std::uintptr_t Zero>

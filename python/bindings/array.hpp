@@ -1,6 +1,7 @@
 /// Where an array's elements lie, whoever owns it and whatever they mean.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <memory_resource>
 #include <utility>
@@ -14,7 +15,7 @@ struct axis {
   std::int64_t extent = 1;
   std::int64_t stride = 0;  ///< In bytes.
 
-  friend bool operator==(const axis&, const axis&) = default;
+  friend auto operator<=>(const axis&, const axis&) = default;
 };
 
 using axis_list = std::pmr::vector<axis>;

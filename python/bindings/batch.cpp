@@ -137,7 +137,9 @@ void batch::issue(released_gil& gil, const Copy& copy, const Gather& gather) {
 void batch::run() {
   if (pieces_.empty() && jobs_.empty()) return;
   released_gil gil;
+  const bool capturing = stream_.capturing(device_);  // Nothing runs then, so nothing is awaited.
   const auto await_stream = [&] {
+    if (capturing) return;
     const hr::event end(stream_, device_);
     gil.await([&end] { return end.ready(); });
   };
@@ -164,7 +166,7 @@ void batch::start(nb::object owners) {
   issue(
       gil, [this](const auto&... arguments) { transfers_.push_back(hr::copy_async(arguments...)); },
       [this](const auto&... arguments) { transfers_.push_back(hr::gather_async(arguments...)); });
-  end_.emplace(stream_, device_);
+  if (!stream_.capturing(device_)) end_.emplace(stream_, device_);
 }
 
 bool batch::wait(std::optional<double> seconds) const {

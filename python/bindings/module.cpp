@@ -4,12 +4,16 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
+
+#include <cerrno>
 
 #include <headrace/engine.hpp>
 #include <headrace/memory.hpp>
 
 #include "batch.hpp"
 #include "protocols.hpp"
+#include "shared_storage.hpp"
 #include "survey.hpp"
 
 namespace binding {
@@ -54,10 +58,19 @@ void bind_errors(const nb::module_& core) {
       type.release().ptr());
 }
 
-template <class Buffer>
+/// A stream's handle is the address of an object of the driver's, which is aligned and readable.
+bool may_be_stream(std::uintptr_t handle) {
+  if (handle < 4096 || handle % sizeof(void*) != 0) return false;
+  // The kernel reads the bytes as a path, and reports a bad address instead of faulting.
+  return hr::is_emulated() || access(reinterpret_cast<const char*>(handle), F_OK) == 0 ||
+         errno != EFAULT;
+}
+
+template <class Buffer, auto... Options>
 void bind_buffer(nb::module_& core, const char* name) {
   nb::class_<owned<Buffer>>(core, name)
-      .def(nb::init<std::size_t, int>())
+      .def("__init__", [](owned<Buffer>* self, std::size_t bytes,
+                          int device) { new (self) owned<Buffer>(bytes, device, Options...); })
       .def_prop_ro("address", [](const owned<Buffer>& self) {
         return reinterpret_cast<std::uintptr_t>(self->data());
       });
@@ -71,6 +84,15 @@ void bind_device(nb::module_& core) {
       [](std::uintptr_t address) { return hr::device_of(reinterpret_cast<void*>(address)); },
       without_gil());
   core.def(
+      "is_pinned",
+      [](std::uintptr_t address) { return hr::is_pinned(reinterpret_cast<void*>(address)); },
+      without_gil());
+  core.def(
+      "is_capturing",
+      [](std::uintptr_t stream, int device) { return stream_from(stream).capturing(device); },
+      without_gil());
+  core.def("may_be_stream", may_be_stream);
+  core.def(
       "stats",
       [](int device) {
         const hr::engine_stats counts = hr::stats(device);
@@ -80,7 +102,8 @@ void bind_device(nb::module_& core) {
       },
       without_gil());
   bind_buffer<hr::device_buffer>(core, "DeviceBuffer");
-  bind_buffer<hr::pinned_buffer>(core, "PinnedBuffer");
+  bind_buffer<hr::pinned_buffer, hr::after_fork::shared>(core, "PinnedBuffer");
+  nb::class_<shared_storage>(core, "SharedStorage").def(nb::init<std::uintptr_t, std::uintptr_t>());
 
   nb::class_<owned<hr::stream>>(core, "Stream")
       .def(nb::init<int>())
@@ -159,17 +182,16 @@ void bind_arrays(nb::module_& core) {
       .def(
           "allocate",
           [](survey& self, const survey& sources, const indices& chosen, const nb::list& results,
-             nb::object empty, nb::object alias, nb::object dtype, nb::object way, int kind) {
-            return self.allocate(sources, chosen,
-                                 {.empty = std::move(empty),
-                                  .alias = std::move(alias),
-                                  .dtype = std::move(dtype),
-                                  .way = std::move(way),
-                                  .kind = kind},
-                                 results);
+             nb::object empty, nb::object dtype, nb::object way) {
+            self.allocate(
+                sources, chosen,
+                {.empty = std::move(empty), .dtype = std::move(dtype), .way = std::move(way)},
+                results);
           },
-          "sources"_a, "chosen"_a, "results"_a, "empty"_a, "alias"_a.none(), "dtype"_a,
-          "way"_a.none(), "kind"_a)
+          "sources"_a, "chosen"_a, "results"_a, "empty"_a, "dtype"_a, "way"_a.none())
+      .def("same_bytes", &survey::same_bytes)
+      .def("any_pinned", &survey::any_pinned)
+      .def("await_writes", &survey::await_writes)
       .def("__len__", &survey::size)
       .def("__getitem__", &survey::at, nb::rv_policy::copy);
 }

@@ -4,26 +4,19 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <ranges>
+#include <tuple>
+
+#include <headrace/copy.hpp>
+#include <headrace/memory.hpp>
 
 #include "calls.hpp"
+#include "gil.hpp"
 #include "protocols.hpp"
 
 namespace binding {
 namespace {
-
-constexpr std::size_t mixer = 0x9e37'79b9'7f4a'7c15U;
-
-/// Equal for arrays that may be tied. Without it, all the `x[:n * k:k]` would have one hash.
-std::size_t layout_hash(const array& source) {
-  std::size_t hash = 0;
-  if (source.dense()) return hash;
-  for (const axis& each : source.axes) {
-    hash = (hash + static_cast<std::size_t>(each.extent)) * mixer;
-    hash = (hash + static_cast<std::size_t>(each.stride)) * mixer;
-  }
-  return hash;
-}
 
 template <class Range>
 nb::object tuple_of(const Range& numbers) {
@@ -114,62 +107,60 @@ std::optional<std::size_t> survey::first_misaligned(const indices& chosen) const
   return found == chosen.end() ? std::nullopt : std::optional(*found);
 }
 
-std::optional<std::size_t> survey::find_tie(const survey& sources, std::size_t index,
-                                            const maker& make, std::size_t layout) {
-  const array& source = sources.at(index);
-  const auto bytes = static_cast<std::size_t>(source.bytes());
-  const std::size_t hash = bytes == 0 || make.kind < 0
-                               ? reinterpret_cast<std::uintptr_t>(sources.objects_[index].ptr())
-                               : source.address + ((bytes + layout) * mixer);
-  const auto [begin, end] = allocated_.equal_range(hash);
-  for (const auto& [earlier, kind] : std::ranges::subrange(begin, end) | std::views::values) {
-    const array& other = sources.at(earlier);
-    if (kind != make.kind || other.address != source.address || other.bytes() != source.bytes()) {
-      continue;
-    }
-    if (other.axes == source.axes || (!make.alias.is_none() && other.dense() && source.dense())) {
-      return earlier;
-    }
-  }
-  allocated_.emplace(hash, first_use{.index = index, .kind = make.kind});
-  return {};
-}
-
-indices survey::allocate(const survey& sources, const indices& chosen, const maker& make,
-                         const nb::list& results) {
+void survey::allocate(const survey& sources, const indices& chosen, const maker& make,
+                      const nb::list& results) {
   arrays_.reserve(sources.size());
   while (arrays_.size() < sources.size()) arrays_.push_back({.axes = axis_list(&arena_)});
-  allocated_.reserve(sources.size());
-  indices fresh;
   std::vector<std::int64_t> strides;
   const array* previous = nullptr;
   nb::object shape;
   nb::object steps;
-  std::size_t layout = 0;
   for (const std::size_t index : chosen) {
     const array& source = sources.at(index);
     if (previous == nullptr || previous->axes != source.axes) {
       strides_of_copy(source, strides);
       shape = tuple_of(source.axes | std::views::transform(&axis::extent));
       steps = tuple_of(strides);
-      layout = layout_hash(source);
       previous = &source;
     }
-    nb::object made;
-    if (const auto earlier = find_tie(sources, index, make, layout)) {
-      made = results[*earlier];
-      if (!make.alias.is_none() && !sources.objects_[*earlier].is(sources.objects_[index])) {
-        made = call(make.alias, made, shape, steps);
-      }
-    } else {
-      made = call(make.empty, shape, steps, make.dtype);
-      locate(made, make.way, arrays_[index]);
-      if (arrays_[index].device == host) ask_for_huge_pages(arrays_[index]);
-      fresh.push_back(index);
-    }
+    const nb::object made = call(make.empty, shape, steps, make.dtype);
+    locate(made, make.way, arrays_[index]);
+    if (arrays_[index].device == host) ask_for_huge_pages(arrays_[index]);
     results[index] = made;
   }
-  return fresh;
+}
+
+std::vector<std::pair<std::size_t, std::size_t>> survey::same_bytes(const indices& chosen) const {
+  // Dense arrays have the same bytes in any order of their axes. Others need the same axes.
+  std::map<std::tuple<std::uintptr_t, std::int64_t, axis_list>, std::size_t> latest;
+  std::vector<std::pair<std::size_t, std::size_t>> pairs;
+  for (const std::size_t index : chosen) {
+    const array& each = at(index);
+    if (each.bytes() == 0) continue;
+    const auto [entry, is_first] = latest.try_emplace(
+        {each.address, each.bytes(), each.dense() ? axis_list() : each.axes}, index);
+    if (!is_first) pairs.emplace_back(std::exchange(entry->second, index), index);
+  }
+  return pairs;
+}
+
+bool survey::any_pinned(const indices& chosen) const {
+  const released_gil gil;
+  return std::ranges::any_of(chosen, [this](std::size_t index) {
+    return at(index).bytes() != 0 &&
+           headrace::is_pinned(reinterpret_cast<void*>(at(index).address));
+  });
+}
+
+void survey::await_writes(const indices& chosen) const {
+  released_gil gil;
+  for (const std::size_t index : chosen) {
+    const auto span = at(index).span();
+    gil.await([&] {
+      return !headrace::has_pending_write(reinterpret_cast<void*>(span.first),
+                                          span.second - span.first);
+    });
+  }
 }
 
 }  // namespace binding

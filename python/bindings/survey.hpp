@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <memory_resource>
 #include <optional>
-#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "array.hpp"
@@ -22,11 +22,8 @@ using indices = std::vector<std::size_t>;
 /// How a framework makes the results of one group.
 struct maker {
   nb::object empty;  ///< `(shape, strides in elements, dtype)`
-  nb::object alias;  ///< `(result, shape, strides in elements)`, or None.
   nb::object dtype;
   nb::object way;  ///< For `locate`.
-  /// Equal for groups whose results may share memory. If negative, only repeats of one object do.
-  int kind = 0;
 };
 
 /// The memory of a list of arrays.
@@ -40,9 +37,16 @@ class survey {
   [[nodiscard]] std::optional<std::size_t> first_misaligned(const indices& chosen) const;
 
   /// Makes a dense array for each chosen source, and puts it here and into `results` at the
-  /// source's index. Sources of the same bytes get one memory. Returns those that are to be filled.
-  indices allocate(const survey& sources, const indices& chosen, const maker& make,
-                   const nb::list& results);
+  /// source's index.
+  void allocate(const survey& sources, const indices& chosen, const maker& make,
+                const nb::list& results);
+
+  /// Pairs each chosen array with the latest earlier one that has exactly its bytes, if any has.
+  [[nodiscard]] std::vector<std::pair<std::size_t, std::size_t>> same_bytes(
+      const indices& chosen) const;
+  [[nodiscard]] bool any_pinned(const indices& chosen) const;
+  /// Blocks until Headrace has no write to the chosen host arrays pending.
+  void await_writes(const indices& chosen) const;
 
   [[nodiscard]] std::size_t size() const noexcept { return arrays_.size(); }
   [[nodiscard]] const array& at(std::size_t index) const { return arrays_.at(index); }
@@ -54,22 +58,14 @@ class survey {
     std::vector<nb::object> traits;
     indices members;
   };
-  struct first_use {
-    std::size_t index;
-    int kind;
-  };
 
   group& group_for(nb::handle type, int device, const std::vector<nb::object>& traits);
-  std::optional<std::size_t> find_tie(const survey& sources, std::size_t index, const maker& make,
-                                      std::size_t layout);
 
   std::pmr::monotonic_buffer_resource arena_;  // Spares two heap blocks an array.
   nb::list objects_;
   std::vector<array> arrays_;
   std::vector<group> groups_;
   std::size_t latest_group_ = 0;
-  // By a hash of where the source lies.
-  std::pmr::unordered_multimap<std::size_t, first_use> allocated_{&arena_};
 };
 
 }  // namespace binding

@@ -1,12 +1,13 @@
 """The arrays of one call, in groups that can be treated alike."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from . import _core, _frameworks, _producers
-from ._frameworks.base import Framework, Traits
-from ._nest import is_array
+from ._frameworks.base import Framework, Probes, Traits
+from ._leaves import is_array, shares_memory
 from ._places import HOST, Stream
 
 
@@ -37,15 +38,17 @@ class Arrays:
         self.adopted = not all(map(_frameworks.of_type, set(map(type, leaves))))
         if self.adopted:
             self.objects = self._adopt(leaves, stream, written)
-        self.memory = _core.Survey()
-        try:
-            self.memory.read(self.objects, lambda each: _framework_of(each).reader(each))
-        except (RuntimeError, TypeError, ValueError, BufferError) as cause:
-            if isinstance(cause, _core.Error):
-                raise
-            culprit = self.objects[len(self.memory)]
-            why = _framework_of(culprit).why_unreadable(culprit) or str(cause).partition("\n")[0]
-            raise TypeError(f"{path(len(self.memory))} cannot be moved: {why}") from None
+        for careful in (False, True):
+            self.memory = _core.Survey()
+            try:
+                self.memory.read(self.objects, functools.partial(_reader, careful=careful))
+                break
+            except (RuntimeError, TypeError, ValueError, BufferError) as cause:
+                if isinstance(cause, _core.Error):
+                    raise
+                if careful:
+                    why = str(cause).partition("\n")[0]
+                    raise TypeError(f"{path(len(self.memory))} cannot be moved: {why}") from None
         self.groups = [self._group(members) for members in self.memory.groups()]
 
     def memories(self) -> list[_core.Array]:
@@ -96,7 +99,7 @@ def host_arrays(
 ) -> Arrays:
     """Plain host arrays outside any autograd graph, whose memory holds their values."""
     for index, leaf in enumerate(leaves):
-        if not is_array(leaf):
+        if not (shares_memory if written else is_array)(leaf):
             raise TypeError(f"{path(index)} is a {type(leaf).__name__}, and no array")
     arrays = Arrays(leaves, path, stream, written=written)
     for group in arrays.groups:
@@ -105,10 +108,10 @@ def host_arrays(
             raise ValueError(f"{path(first)} is on GPU {group.device}, and must be on the host")
         if group.traits.tracked:
             raise ValueError(f"{path(first)} requires grad; detach it, or use torch.no_grad()")
-        if group.traits.moves_itself or group.traits.lazy:
+        if group.traits.opaque or group.traits.lazy:
             raise TypeError(
-                f"{path(first)} is a conjugate or negative view, or a subclass of Tensor; "
-                "use .resolve_conj(), .resolve_neg() or .as_subclass(torch.Tensor)"
+                f"{path(first)} is a sparse, quantized or wrapped tensor, or a conjugate or "
+                "negative view; pass a dense one, as .to_dense(), .dequantize() and .clone() give"
             )
     return arrays
 
@@ -116,6 +119,10 @@ def host_arrays(
 def pick(objects: list[Any], members: list[int]) -> list[Any]:
     """`members` are in rising order."""
     return objects if len(members) == len(objects) else [objects[index] for index in members]
+
+
+def _reader(sample: object, *, careful: bool) -> tuple[Any, Probes]:
+    return _framework_of(sample).reader(sample, careful=careful)
 
 
 def _framework_of(array: object) -> Framework:

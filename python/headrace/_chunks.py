@@ -9,14 +9,17 @@ from typing import Any
 from . import _core, _frameworks, _outs, _overlaps
 from ._arrays import Arrays, host_arrays
 from ._future import Future
+from ._leaves import is_array
 from ._move import Move
-from ._nest import Nest, is_array
+from ._nest import Nest
 from ._places import HOST, side_stream
-from ._prefetch import one_ahead
+from ._prefetch import Lookahead, uploaded, uploader
 from ._progress import ProgressBar
+from ._tracing import refuse_tracing, uncompiled
 from ._transfers import GpuLike
 
 
+@uncompiled
 def map_chunks(
     fn: Callable[..., Any],
     inputs: Any,
@@ -40,12 +43,13 @@ def map_chunks(
         chunk_bytes: Of the inputs and `out` together, but at least one row.
         progress: Draws a bar on standard error.
     """
-    gpu = _frameworks.resolve_gpu(device)
+    refuse_tracing("map_chunks")
+    gpu = _frameworks.resolve_device(device)
     if operator.index(chunk_bytes) < 1:
         raise ValueError(f"chunk_bytes is {chunk_bytes}, and must be positive")
     sources = _inputs(inputs)
     rows = _rows_of(sources, None)
-    nest = Nest(out, name="out")
+    nest = Nest.of_arrays(out, "out")
     outs = host_arrays(nest.leaves, nest.path, None, written=True)
     _check_outs(outs, sources, rows)
     memories = sources.memories() + outs.memories()
@@ -53,12 +57,12 @@ def map_chunks(
     parts = [slice(first, min(first + step, rows)) for first in range(0, max(rows, 1), step)]
 
     as_tensors = sources.groups[0].framework.name == "PyTorch"
-    framework = _frameworks.for_results(
-        like or ("torch" if as_tensors else _installed()), on_host=False
-    )
-    chunks = one_ahead(
-        ([each[part] for each in sources.objects] for part in parts), gpu, None, framework
-    )
+    framework = _frameworks.for_device(like or ("torch" if as_tensors else _installed()), gpu)
+    # On the host a chunk is the input's own memory, unless it is copied, and `fn` may change it.
+    slices = ([each[part] for each in sources.objects] for part in parts)
+    upload = uploader(gpu, None, framework, copy=True)
+    chunks = uploaded(slices, upload, Lookahead.ALWAYS, collections.deque())
+    down = None if gpu == HOST else side_stream(gpu, "down")
     downloads: collections.deque[tuple[Future[Any], Future[Any], int]] = collections.deque()
     with ProgressBar(rows, shown=progress) as bar:
         try:
@@ -67,12 +71,10 @@ def map_chunks(
                     result, copying = _own_copy(fn(*next(chunks)), part, gpu)
                 if out is None:
                     out = _allocate_like(result, rows, "torch" if as_tensors else "numpy")
-                    nest = Nest(out, name="out")
+                    nest = Nest.of_arrays(out, "out")
                     outs = host_arrays(nest.leaves, nest.path, None)
                 places = nest.rebuild([each[part] for each in outs.objects])
-                move = Move(
-                    result, HOST, out=places, stream=side_stream(gpu, "down"), name="result"
-                )
+                move = Move(result, HOST, out=places, stream=down, name="result")
                 downloads.append((move.start(), copying, part.stop))
                 while len(downloads) > (0 if part is parts[-1] else 1):
                     downloads[0][0].result()
@@ -136,7 +138,7 @@ def _same_rows(left: _core.Array, right: _core.Array) -> bool:
 
 def _own_copy(result: Any, part: slice, gpu: int) -> tuple[Any, Future[Any]]:
     """`fn` may return the same buffer each time, as a CUDA graph does."""
-    nest = Nest(result, name="result")
+    nest = Nest.of_arrays(result, "result")
     if not nest.leaves:
         raise TypeError(f"fn returned a {type(result).__name__}, and no array")
     arrays = Arrays(nest.leaves, nest.path)
@@ -144,7 +146,7 @@ def _own_copy(result: Any, part: slice, gpu: int) -> tuple[Any, Future[Any]]:
     for group in arrays.groups:
         if group.traits.tracked:
             raise ValueError(f"{nest.path(group.members[0])} requires grad; use torch.no_grad()")
-    move = Move(result, gpu, copy=True, name="result")
+    move = Move(result, gpu, copy=True, own_to=False, name="result")
     future = move.start()
     # No stream orders the next use of these, or of their copies.
     if any(each.device == HOST or not each.framework.streams(gpu) for each in arrays.groups):
@@ -154,7 +156,7 @@ def _own_copy(result: Any, part: slice, gpu: int) -> tuple[Any, Future[Any]]:
 
 def _allocate_like(result: Any, rows: int, name: str) -> Any:
     framework = _frameworks.named(name)
-    nest = Nest(result, name="result")
+    nest = Nest.of_arrays(result, "result")
     arrays = Arrays(nest.leaves, nest.path)
     made = nest.leaves.copy()
     for group in arrays.groups:

@@ -80,6 +80,12 @@ class DeviceArray:
     def __reduce__(self) -> NoReturn:
         raise TypeError("a DeviceArray cannot be pickled or copied; download it with to_host")
 
+    def __jax_array__(self) -> Any:
+        """JAX would otherwise take `__cuda_array_interface__`, and not keep the array alive."""
+        import jax
+
+        return jax.dlpack.from_dlpack(self)
+
     def __dlpack_device__(self) -> tuple[int, int]:
         return (_DLPACK_CPU, 0) if _core.is_emulated() else (_DLPACK_CUDA, self.device)
 

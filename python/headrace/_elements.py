@@ -131,6 +131,24 @@ def keeps_kind(source: Element, target: Element) -> bool:
     return "buifcV".index(source.kind) <= "buifcV".index(target.kind)
 
 
+def may_wrap(source: Element, target: Element) -> bool:
+    """Whether `target` is an integer type that cannot hold every value of `source`."""
+    return target.kind in "iu" and not casts_in_flight(source, target)
+
+
+def check_fit(values: Any, target: Element, path: Callable[[], str]) -> None:
+    """Refuses a NumPy array that a cast to the integer type would wrap."""
+    import numpy as np
+
+    limits = np.iinfo(target.name)
+    for extreme in (values.min().item(), values.max().item()) if values.size else ():
+        if not limits.min <= extreme <= limits.max:
+            raise OverflowError(
+                f"{path()} holds {extreme}, which does not fit the {target.name} of its result; "
+                f'pass dtype="{target.name}" to let it wrap'
+            )
+
+
 def is_real(element: Element) -> bool:
     """Whether the library has arithmetic for it."""
     return element.name in _CODES and element.kind != "c"

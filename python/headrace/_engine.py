@@ -9,6 +9,7 @@ from typing import Any, SupportsIndex
 from . import _core, _elements, _frameworks
 from ._frameworks.base import c_strides
 from ._places import HOST
+from ._tracing import uncompiled
 from ._transfers import HostLike
 
 
@@ -22,7 +23,7 @@ class Stats:
     fallback_bytes: int  # Went to the driver, since no staging lane was ready.
     kernel_bytes: int  # Of all those, the bytes that a kernel moved.
     saved_bytes: int  # Staged bytes that packing, which C++ callers can ask for, kept off the link.
-    pinned_bytes: int  # Staging memory held now.
+    pinned_bytes: int  # All that Headrace has pinned now, `pinned_empty`'s arrays included.
     threads: int  # The most that copy at once.
 
 
@@ -31,6 +32,7 @@ def stats(device: Any = None) -> Stats:
     return Stats(*_core.stats(_frameworks.resolve_gpu(device)))
 
 
+@uncompiled
 def pinned_empty(
     shape: SupportsIndex | Iterable[SupportsIndex],
     dtype: Any = "float64",
@@ -41,7 +43,8 @@ def pinned_empty(
     """An uninitialized array in pinned memory near a GPU, which moves without the CPU's help.
 
     It is a tensor if `dtype` is PyTorch's or `like` says so, and otherwise NumPy's. Forked
-    processes do not get its memory, and dropping it waits for the GPU's queued work.
+    processes share its memory, and dropping it waits for the GPU's queued work. For the device
+    "cpu" it is an ordinary array.
     """
     from ._frameworks.numpy import view_of
 
@@ -53,8 +56,10 @@ def pinned_empty(
     framework = _frameworks.for_results(like, on_host=True) or _frameworks.named(
         "torch" if _elements.is_torch_dtype(dtype) else "numpy"
     )
-    dtype = framework.dtype(element)
-    buffer = _core.PinnedBuffer(max(size, 1), _frameworks.resolve_gpu(device))
+    dtype, gpu = framework.dtype(element), _frameworks.resolve_device(device)
+    if gpu == HOST:
+        return framework.new(extents, element, HOST)[0]
+    buffer = _core.PinnedBuffer(max(size, 1), gpu)
     if framework.name == "NumPy":
         strides = c_strides(extents, element.size)
         memory = _core.Array(buffer.address, element.size, extents, strides, HOST)

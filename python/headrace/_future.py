@@ -2,10 +2,12 @@ import collections
 import os
 import time
 import warnings
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from . import _core
-from ._leg import Loan
+from ._ordering import NewResults
+from ._tracing import uncompiled
 
 T = TypeVar("T")
 
@@ -36,13 +38,20 @@ class Future(Generic[T]):
     """A transfer that may still be under way. It keeps both sides alive, even if it is dropped."""
 
     __module__ = "headrace"
-    __slots__ = ("__weakref__", "_batches", "_finished", "_loans", "_value")
+    __slots__ = ("__weakref__", "_batches", "_checks", "_finished", "_results", "_value")
 
-    def __init__(self, value: T, batches: list[_core.Batch], loans: list[Loan]) -> None:
+    def __init__(
+        self,
+        value: Callable[[], T],
+        batches: list[_core.Batch],
+        results: list[NewResults],
+        checks: Sequence[Callable[[], None]] = (),
+    ) -> None:
         """For Headrace's own use."""
         self._value = value
         self._batches = batches
-        self._loans = loans
+        self._results = results
+        self._checks = checks
         self._finished = False
 
     def done(self) -> bool:
@@ -52,13 +61,17 @@ class Future(Generic[T]):
         except _core.Error:
             return True
 
+    @uncompiled
     def result(self, timeout: float | None = None) -> T:
         """Waits until the data is complete. After `timeout` seconds it raises TimeoutError."""
         if not self._wait(timeout):
             raise TimeoutError(f"the transfer is still under way after {timeout} s")
-        for loan in self._loans:
-            loan.hand_over()
-        return self._value
+        for check in self._checks:
+            check()
+        self._checks = ()
+        for each in self._results:
+            each.hand_over()
+        return self._value()
 
     def _wait(self, timeout: float | None) -> bool:
         start = time.monotonic()

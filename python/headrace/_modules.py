@@ -1,41 +1,119 @@
+"""`move_`: a PyTorch module or optimizer, in place."""
+
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-from . import _frameworks
+from . import _elements, _frameworks
 from ._move import Move
-from ._places import HOST, parse_device
+from ._places import HOST
+from ._tracing import is_tracing, uncompiled
 
-Module = TypeVar("Module")
+Movable = TypeVar("Movable")
+
+# Optimizers keep these on the host, unless they are fused or capturable.
+_HOST_STATE = ("step", "mu_product")
 
 
-def move_(module: Module, device: Any = None) -> Module:
-    """Moves a `torch.nn.Module` to a GPU or to "cpu", in place, and returns it.
+@uncompiled
+def move_(module: Movable, device: Any = None, *, dtype: Any = None) -> Movable:
+    """Moves a `torch.nn.Module` or an optimizer's state to a GPU or to "cpu", in place.
 
-    It keeps its Parameters, so optimizers keep working, and their gradients and ties. All of it
-    moves as one batch, and if that fails the module is as it was.
+    A module gets what `module.to(device, dtype)` gives it, and is returned as by that call. All of
+    it moves as one batch, and if that fails the module is as it was. `dtype` casts floats only.
     """
     import torch
 
+    target = _frameworks.resolve_device(device)
+    framework: Any = _frameworks.named("torch")
+    cast = {} if dtype is None else {"dtype": framework.dtype(_elements.parse(dtype))}
+    if isinstance(module, torch.optim.Optimizer):
+        _move_state(module, target, cast.get("dtype"))
+        return module
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"module is a {type(module).__name__}; for a nest of arrays, use to_device")
+
+    # `to` may be overridden, so it is what runs. It hands its conversion to `_apply`.
     network: Any = module
-    target = HOST if parse_device(device) == HOST else _frameworks.resolve_gpu(device)
-    parameters = dict(network.named_parameters())
-    tensors = {
-        **parameters,
-        **{f"{name}.grad": each.grad for name, each in parameters.items() if each.grad is not None},
-        **{name: each for name, each in network.named_buffers() if not each.requires_grad},
-    }
-    tensors = {
-        name: each
-        for name, each in tensors.items()
-        if each.layout == torch.strided and not (each.is_quantized or each.is_nested)
-    }
-    with torch.no_grad():
-        results = Move(tensors, target, name="module").run()
-    moved = {id(tensors[name]): result for name, result in results.items()}
+    apply, shadowed = network._apply, vars(network).get("_apply")
+
+    def apply_merged(convert: Callable[[Any], Any], *args: Any, **kwargs: Any) -> Any:
+        visited = {}
+
+        def note(tensor: Any) -> Any:
+            visited[id(tensor)] = tensor
+            return tensor
+
+        apply(note, *args, **kwargs)
+        results = _move_ahead(network, list(visited.values()), convert, target)
+        buffers = set(map(id, network.buffers()))
+
+        def serve(tensor: Any) -> Any:
+            # A parameter or a gradient is changed in place, perhaps by swapping it with its result,
+            # so that result is used once. A buffer is replaced in each module that shares it.
+            take = results.get if id(tensor) in buffers else results.pop
+            return convert(take(id(tensor), tensor))
+
+        return apply(serve, *args, **kwargs)
+
+    vars(network)["_apply"] = apply if is_tracing() else apply_merged
+    try:
+        moved: Movable | None = network.to(framework.device(target), **cast)
+    finally:
+        del vars(network)["_apply"]
+        if shadowed is not None:
+            vars(network)["_apply"] = shadowed
+    return module if moved is None else moved
+
+
+def _move_ahead(
+    network: Any, visited: list[Any], convert: Callable[[Any], Any], target: int
+) -> dict[int, Any]:
+    """Moves the tensors that `convert` would send to `target`. Returns their results, by id."""
+    import torch
 
     framework: Any = _frameworks.named("torch")
-    place = framework.device(target)
-    # `to` uses `_apply` too, and modules such as the RNNs override it to follow their weights.
-    network._apply(lambda each: moved[id(each)] if id(each) in moved else each.to(place))
-    return module
+    names = {id(each): name for name, each in network.named_buffers() if not each.requires_grad}
+    for name, each in network.named_parameters():
+        names[id(each)] = name
+        if each.grad is not None:
+            names[id(each.grad)] = f"{name}.grad"
+
+    samples: dict[tuple[Any, Any], Any] = {}  # What becomes of an empty tensor of each kind.
+    tensors: dict[str, Any] = {}
+    for each in visited:
+        if id(each) not in names or not framework.is_plain(each):
+            continue
+        if each.is_meta:
+            raise TypeError(f"module[{names[id(each)]!r}] cannot be moved: it is on meta")
+        kind = (each.dtype, each.device)
+        if kind not in samples:
+            samples[kind] = convert(torch.empty(0, dtype=each.dtype, device=each.device))
+        if samples[kind].device == framework.device(target):
+            tensors[names[id(each)]] = each
+
+    casts = {dtype: sample.dtype for (dtype, _), sample in samples.items()}
+    with torch.no_grad():
+        results = Move(tensors, target, dtype=casts, name="module").run()
+    return {id(each): results[name] for name, each in tensors.items()}
+
+
+def _move_state(optimizer: Any, target: int, dtype: Any) -> None:
+    import torch
+
+    if dtype is not None and not dtype.is_floating_point:
+        raise TypeError(f"dtype is {dtype}, but an optimizer's state takes only a floating type")
+    moments, counters, states = [], [], []
+    for group in optimizer.param_groups:
+        counts_on_gpu = group.get("capturable") or group.get("fused")
+        for state in filter(None, map(optimizer.state.get, group["params"])):
+            states.append(state)
+            moments.append({key: each for key, each in state.items() if key not in _HOST_STATE})
+            moves_counters = counts_on_gpu or target == HOST
+            counters.append(
+                {key: state[key] for key in _HOST_STATE if moves_counters and key in state}
+            )
+    with torch.no_grad():
+        moments = Move(moments, target, dtype=dtype, name="state").run()
+        counters = Move(counters, target, name="state").run()
+    for state, moved_moments, moved_counters in zip(states, moments, counters, strict=True):
+        state.update(moved_moments, **moved_counters)

@@ -1,103 +1,92 @@
 """Finds the arrays in nested containers, and builds the same nest around other arrays."""
 
+import collections
 import copy
 import dataclasses
-import sys
-from collections import UserDict
-from collections.abc import Sequence
+import functools
+import io
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from . import _frameworks
+from . import _containers, _frameworks, _leaves
+from ._containers import Attribute, Contents, contents_of
+from ._leaves import ATOMS, loaded
 
 DEEPEST = 100
-_ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None)})
-_BUILT_IN = frozenset({dict, list, tuple})
-_PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__array_interface__")
-
-
-def is_array(value: object) -> bool:
-    cls = type(value)
-    if cls in _ATOMS or cls in _BUILT_IN:
-        return False
-    if _frameworks.of_type(cls) is not None:
-        return True
-    if isinstance(value, (type, getattr(sys.modules.get("numpy"), "generic", type))):
-        return False
-    own = getattr(value, "__dict__", ())
-    return any(hasattr(cls, name) or name in own for name in _PROTOCOLS)
-
-
-class _Contents(NamedTuple):
-    kind: str
-    keys: Sequence[Any]
-    values: list[Any]
-    stays: int | None = None  # The position of an array that must not move.
-
-    def step(self, position: int) -> str:
-        key = self.keys[position]
-        return f".{key}" if self.kind == "dataclass" else f"[{key!r}]"
-
-
-def _contents(value: Any) -> _Contents | None:
-    if isinstance(value, (dict, UserDict)):
-        return _Contents("dict", list(value.keys()), list(value.values()))
-    if isinstance(value, (list, tuple)):
-        # PyTorch needs the `batch_sizes` of such a sequence on the host.
-        packed = getattr(sys.modules.get("torch.nn.utils.rnn"), "PackedSequence", ())
-        stays = 1 if isinstance(value, packed) else None
-        return _Contents("list or tuple", range(len(value)), list(value), stays)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
-        return _Contents("dataclass", names, [getattr(value, name) for name in names])
-    return None
-
-
-def _refill(container: Any, keys: Sequence[Any], values: list[Any]) -> Any:
-    """Calls no constructor of a subclass, which may take anything, and keeps its attributes."""
-    cls = type(container)
-    if cls is list:
-        return values
-    if cls is dict:
-        return dict(zip(keys, values, strict=True))
-    if isinstance(container, tuple):
-        made = cls(values) if hasattr(cls, "n_fields") else tuple.__new__(cls, values)
-        if hasattr(container, "__dict__"):
-            vars(made).update(vars(container))
-        return made
-    made = copy.copy(container)
-    if getattr(container, "__dict__", None) is container:  # Its items are its attributes.
-        made.__dict__ = made
-    store = cls.__setitem__ if isinstance(made, (dict, UserDict, list)) else object.__setattr__
-    for key, value in zip(keys, values, strict=True):
-        store(made, key, value)
-    return made
+MOST_REPEATS = 100_000  # Of containers that hold arrays. Each repeat gets results of its own.
+_NOTHING = Contents(_containers.NAMESPACE, (), [], 0)
 
 
 class _Node(NamedTuple):
-    """A container that holds arrays."""
+    """A container that has to be built anew."""
 
-    container: Any
-    contents: _Contents
+    build: Callable[[list[Any]], Any]
+    contents: Contents
     # The leaves, if it holds nothing else; or the leaf or the node at some of its positions.
     links: "range | dict[int, int | _Node]"
+
+
+@dataclasses.dataclass(slots=True)
+class Opaque:
+    """An object that cannot be taken apart. The nest is rebuilt with `value` in its place."""
+
+    path: str
+    value: Any
+    arrays: list[Any]  # Those inside it.
+
+    def refusal(self) -> TypeError:
+        in_place = (loaded("torch.nn", "Module"), loaded("torch.optim", "Optimizer"))
+        if isinstance(self.value, in_place):
+            way_out = "use move_ on it, or move its state_dict()"
+        elif _leaves.is_table(self.value):
+            way_out = "convert it with numpy.asarray"
+        else:
+            way_out = "put them in a dict, or give the class a .to(device)"
+        return TypeError(
+            f"{self.path} cannot be moved: it is a {type(self.value).__name__}, which holds "
+            f"arrays; {way_out}"
+        )
 
 
 class Nest:
     """`leaves` are the arrays of `tree`, and `outs` what lies in their places in `out`.
 
-    A container that occurs twice is visited once, and is built once.
+    With `place`, which returns a `torch.device`, objects are moved by a `.to()` of their own. With
+    `snapshot`, containers are copied even if they hold no arrays.
     """
 
-    def __init__(self, tree: Any, out: Any = None, name: str = "x") -> None:
+    def __init__(
+        self,
+        tree: Any,
+        out: Any = None,
+        name: str = "x",
+        *,
+        place: Callable[[], Any] | None = None,
+        snapshot: bool = False,
+    ) -> None:
         self.name = name
         self.leaves: list[Any] = []
         self.outs: list[Any] | None = None if out is None else []
-        self._tree = tree
+        self.state_dicts: list[range] = []  # The leaves of each.
+        self.unmovable: list[Opaque] = []
+        self.self_moving: list[Opaque] = []  # The caller has to call their `.to()`.
+        self.calls_to = False  # Whether `rebuild` runs such a method, which may read the leaves.
+        self.shares_objects = False  # Whether a snapshot leaves something mutable uncopied.
+        self._tree, self._place, self._snapshot = tree, place, snapshot
         self._nodes: list[_Node] = []  # Children first.
-        self._seen: dict[tuple[int, int], tuple[_Node | None, Any, Any]] = {}
+        self._seen: dict[tuple[int, int], tuple[_Node | None, bool, object]] = {}
+        self._repeats = 0
         self._open: set[int] = set()
-        self._trail: list[tuple[_Contents, int]] = []
-        self._root = self._visit(tree, out)
+        self._trail: list[tuple[Contents, int]] = []
+        self._root = self._add_leaf(tree, out) if _leaves.is_array(tree) else self._visit(tree, out)
+
+    @classmethod
+    def of_arrays(cls, tree: Any, name: str) -> "Nest":
+        """Refuses a tree with arrays that are not among the leaves."""
+        nest = cls(tree, name=name)
+        if nest.unmovable:
+            raise nest.unmovable[0].refusal()
+        return nest
 
     @property
     def lone(self) -> bool:
@@ -116,23 +105,25 @@ class Nest:
                 values = node.contents.values.copy()
                 for position, link in node.links.items():
                     values[position] = find(link)
-            built[id(node)] = _refill(node.container, node.contents.keys, values)
+            try:
+                built[id(node)] = node.build(values)
+            except TypeError as cause:
+                raise TypeError(f"{self.path(node)} cannot be moved: {cause}") from cause
         return self._tree if self._root is None else find(self._root)
 
     def outline(self) -> list[list[str]]:
         """The keys that lead to arrays, as text that is the same in every process."""
         return [
             [
-                repr(key) if type(key) in _ATOMS else ""
+                repr(key) if type(key) in ATOMS or isinstance(key, Attribute) else ""
                 for position, key in enumerate(node.contents.keys)
                 if isinstance(node.links, range) or position in node.links
             ]
             for node in self._nodes
         ]
 
-    def path(self, leaf: int, name: str | None = None) -> str:
+    def path(self, wanted: int | _Node, name: str | None = None) -> str:
         steps = ""
-        wanted: int | _Node = leaf
         for node in self._nodes:
             links = enumerate(node.links) if isinstance(node.links, range) else node.links.items()
             for position, link in links:
@@ -144,68 +135,188 @@ class Nest:
     def _here(self, name: str, most_steps: int = DEEPEST) -> str:
         return name + "".join(each.step(position) for each, position in self._trail[:most_steps])
 
+    def _add_leaf(self, array: Any, out: Any) -> int:
+        if self.outs is not None:
+            if not _leaves.shares_memory(out):
+                self._refuse_out("an array", out)
+            self.outs.append(out)
+        self.leaves.append(array)
+        return len(self.leaves) - 1
+
+    def _add_node(
+        self,
+        build: Callable[[list[Any]], Any],
+        contents: Contents = _NOTHING,
+        links: "range | dict[int, int | _Node]" = range(0),
+    ) -> _Node:
+        self._nodes.append(_Node(build, contents, links))
+        return self._nodes[-1]
+
     def _visit(self, value: Any, out: Any) -> int | _Node | None:
-        if is_array(value):
-            if self.outs is not None:
-                if not is_array(out):
-                    self._refuse_out("an array", out)
-                self.outs.append(out)
-            self.leaves.append(value)
-            return len(self.leaves) - 1
+        if _leaves.shares_memory(value) and not _leaves.is_metadata(value):
+            return self._add_leaf(value, out)
         key = (id(value), id(out))
         if key in self._seen:
-            return self._seen[key][0]
-        contents = _contents(value)
-        if contents is None:
+            node, has_leaves, _ = self._seen[key]
+            if not has_leaves:
+                return node
+            self._repeats += 1
+            if self._repeats > MOST_REPEATS:
+                raise ValueError(f"{self.name} repeats containers over {MOST_REPEATS:,} times")
+        first = len(self.leaves)
+        node = None if _leaves.is_constant(value) else self._visit_object(value, out)
+        has_leaves = len(self.leaves) != first
+        self._seen[key] = (node, has_leaves, (value, out))  # Their ids must stay taken.
+        if out is not None and not has_leaves and out is not value and Nest([out]).leaves:
+            raise ValueError(
+                f"{self._here('out')} has an array to fill, but {self._here(self.name)} is a "
+                f"{type(value).__name__} with none"
+            )
+        return node
+
+    def _visit_object(self, value: Any, out: Any) -> _Node | None:
+        if _leaves.is_metadata(value) or isinstance(value, _leaves.BYTES_LIKE):
+            return self._add_node(_constant(copy.copy(value))) if self._snapshot else None
+        if isinstance(value, (Iterator, loaded("torch.fx", "Proxy"))) and not isinstance(
+            value, io.IOBase
+        ):
+            raise TypeError(
+                f"{self._here(self.name)} cannot be moved: it is a {type(value).__name__}, whose "
+                "values are not known yet; pass the arrays, or a list of them"
+            )
+        is_module = isinstance(value, loaded("torch.nn", "Module"))
+        is_packed = isinstance(value, loaded("torch.nn.utils.rnn", "PackedSequence"))
+        own_to = self._place is not None and _leaves.has_own_to(value)
+        own_to = own_to and not (is_module or is_packed)
+        if own_to and (node := self._visit_own_to(value)):
+            return node
+        contents = None if is_module else contents_of(value)
+        if contents is not None:
+            return self._visit_container(value, contents, out)
+
+        self.shares_objects = True
+        opaque = Opaque(self._here(self.name), value, list(_leaves.arrays_inside(value)))
+        if own_to:
+            return self._add_self_moving(opaque)
+        if opaque.arrays:
+            self.unmovable.append(opaque)
+        return None
+
+    def _visit_own_to(self, value: Any) -> _Node | None:
+        """None if its `.to()` moves no tensor."""
+        from . import _own_to
+
+        assert self._place is not None
+        held = list(_leaves.arrays_inside(value))
+        if not any(isinstance(each, loaded("torch", "Tensor")) for each in held):
             return None
+        self.shares_objects = True
+        place = self._place()
+        tensors = _own_to.moved_tensors(value, held, place)
+        if tensors is None:
+            return self._add_self_moving(Opaque(self._here(self.name), value, held))
+        if not tensors:
+            return None
+        self.calls_to = True
+        self.leaves += tensors
+        return self._add_node(
+            functools.partial(_own_to.finish, value, place, tensors),
+            Contents(_containers.NAMESPACE, [Attribute("to()")] * len(tensors), tensors, 0),
+            range(len(self.leaves) - len(tensors), len(self.leaves)),
+        )
+
+    def _add_self_moving(self, opaque: Opaque) -> _Node:
+        self.self_moving.append(opaque)
+        return self._add_node(lambda _: opaque.value)
+
+    def _visit_container(self, value: Any, contents: Contents, out: Any) -> _Node | None:
         if id(value) in self._open:
             raise ValueError(f"{self._here(self.name)} is a container that contains itself")
         if len(self._trail) >= DEEPEST:
             raise ValueError(f"{self._here(self.name, 5)}... is nested more than {DEEPEST} deep")
+        first = len(self.leaves)
         self._open.add(id(value))
         links = self._link(contents, out)
         self._open.remove(id(value))
-        node = _Node(value, contents, links) if links else None
-        self._seen[key] = (node, value, out)
-        if node is not None:
-            self._nodes.append(node)
-        return node
+        if isinstance(value, collections.OrderedDict) and hasattr(value, "_metadata"):
+            self.state_dicts.append(range(first, len(self.leaves)))
+        if len(self.leaves) != first and out is not None:
+            return self._add_node(functools.partial(_into, out, value, contents), contents, links)
+        if links:
+            build = functools.partial(_containers.refilled, value, contents)
+            return self._add_node(build, contents, links)
+        return self._add_snapshot(value, contents) if self._snapshot else None
 
-    def _link(self, contents: _Contents, out: Any) -> "range | dict[int, int | _Node]":
-        classes = set(map(type, contents.values))
-        if classes <= _ATOMS:
+    def _add_snapshot(self, value: Any, contents: Contents) -> _Node | None:
+        try:
+            return self._add_node(_constant(_containers.refilled(value, contents, contents.values)))
+        except TypeError:
+            self.shares_objects = True
+            return None
+
+    def _link(self, contents: Contents, out: Any) -> "range | dict[int, int | _Node]":
+        values = contents.values
+        classes = set(map(type, values))
+        if classes <= ATOMS:
             return {}
-        if self.outs is None and contents.stays is None and all(map(_frameworks.of_type, classes)):
-            first = len(self.leaves)
-            self.leaves += contents.values
-            return range(first, len(self.leaves))
+        links: dict[int, int | _Node] = {}
+        if self.outs is None and contents.stays is None and _all_move(values[: contents.items]):
+            run = range(len(self.leaves), len(self.leaves) + contents.items)
+            self.leaves += values[: contents.items]
+            if contents.items == len(values):
+                return run
+            links.update(enumerate(run))
         outs = self._places_in(out, contents)
-        links = {}
-        for position, value in enumerate(contents.values):
+        for position in range(len(links), len(values)):
             if position == contents.stays:
+                self.shares_objects = True
                 continue
             self._trail.append((contents, position))
-            link = self._visit(value, outs.get(contents.keys[position]))
+            link = self._visit(values[position], outs.get(contents.keys[position]))
             self._trail.pop()
             if link is not None:
                 links[position] = link
         return links
 
-    def _places_in(self, out: Any, contents: _Contents) -> dict[Any, Any]:
+    def _places_in(self, out: Any, contents: Contents) -> dict[Any, Any]:
         """Where `out` has nothing, only an array will complain."""
         if out is None:
             return {}
-        found = None if is_array(out) else _contents(out)
+        found = None if _leaves.is_array(out) else contents_of(out)
         if found is None or found.kind != contents.kind:
+            if not Nest([contents.values]).leaves:
+                return {}
             self._refuse_out(f"a {contents.kind}", out)
         assert found is not None
         places = dict(zip(found.keys, found.values, strict=True))
         for key in places.keys() - set(contents.keys):
-            raise ValueError(
-                f"{self._here('out')} has {key!r}, and {self._here(self.name)} has not"
-            )
+            if Nest([places[key]]).leaves:
+                raise ValueError(
+                    f"{self._here('out')} has {key!r}, and {self._here(self.name)} has not"
+                )
         return places
 
     def _refuse_out(self, wanted: str, out: Any) -> None:
         found = "missing" if out is None else f"of type {type(out).__name__}"
         raise ValueError(f"{self._here('out')} is {found}, but {self._here(self.name)} is {wanted}")
+
+
+def _all_move(values: list[Any]) -> bool:
+    """Whether all are a framework's arrays of numbers. It spares a long list a visit to each."""
+    classes = set(map(type, values))
+    if not all(map(_frameworks.of_type, classes)):
+        return False
+    if not any(issubclass(each, loaded("numpy", "ndarray")) for each in classes):
+        return True
+    return not any(map(_leaves.is_metadata, {each.dtype: each for each in values}.values()))
+
+
+def _constant(value: Any) -> Callable[[list[Any]], Any]:
+    return lambda _: value
+
+
+def _into(out: Any, source: Any, contents: Contents, values: list[Any]) -> Any:
+    """`out` with the source's other values, or if it cannot take them a new container."""
+    if _containers.updated(out, contents.keys, values):
+        return out
+    return _containers.refilled(source, contents, values)

@@ -9,26 +9,34 @@ def _check_writable(outs: Arrays, memories: _overlaps.Memories) -> None:
         path = outs.path(group.members[0]) if any(group.traits[2:]) else ""
         if group.traits.tracked:
             raise ValueError(f"{path} requires grad; write it under torch.no_grad()")
-        if group.traits.lazy or group.traits.moves_itself:
-            raise TypeError(f"{path} is a conjugate or negative view, or a subclass of Tensor")
+        if group.traits.lazy:
+            raise TypeError(f"{path} is a conjugate or negative view")
     for index, memory in enumerate(memories):
         if not memory.writable:
             raise ValueError(f"{outs.path(index)} is read-only")
-        if memory.may_overlap_itself:
+        if _overlaps.with_itself(memory):
             raise ValueError(
                 f"{outs.path(index)} overlaps itself: its strides are {memory.strides}"
             )
+
+
+def _shape(arrays: Arrays, index: int) -> tuple[int, ...]:
+    """The memory of an opaque tensor is not known, and so has no shape."""
+    return tuple(arrays.objects[index].shape)
 
 
 def check(outs: Arrays, sources: Arrays) -> set[int]:
     """Returns the leaves with nothing to do: those that are their own source, or repeat another."""
     memories = outs.memories()
     _check_writable(outs, memories)
+    opaque = any(group.traits.opaque for group in outs.groups + sources.groups)
     for index, memory in enumerate(memories):
-        if not memory.same_shape(sources.memory[index]):
+        if (opaque or not memory.same_shape(sources.memory[index])) and _shape(
+            outs, index
+        ) != _shape(sources, index):
             raise ValueError(
-                f"{outs.path(index)} has shape {memory.shape}, "
-                f"but {sources.path(index)} has {sources.memory[index].shape}"
+                f"{outs.path(index)} has shape {_shape(outs, index)}, "
+                f"but {sources.path(index)} has {_shape(sources, index)}"
             )
     needless = set()
     for one, other in _overlaps.with_earlier(memories):
@@ -40,7 +48,8 @@ def check(outs: Arrays, sources: Arrays) -> set[int]:
     near = {n: each for each in sources.groups if each.device in sides for n in each.members}
     if not near:
         return needless
-    idle = {n for n, each in near.items() if not each.traits.lazy and _tied(outs, n, sources, n)}
+    readable = (n for n, each in near.items() if not (each.traits.lazy or each.traits.opaque))
+    idle = {n for n in readable if _tied(outs, n, sources, n)}
     written = [n for n in range(len(memories)) if n not in needless and n not in idle]
     read = list(near)
     pairs = _overlaps.between([memories[n] for n in written], [sources.memory[n] for n in read])

@@ -7,6 +7,24 @@ from . import _core
 Memories = list[_core.Array]
 
 
+def with_itself(memory: _core.Array) -> bool:
+    """Whether two of its elements share a byte."""
+    if not memory.may_overlap_itself:
+        return False
+    # Two such elements first differ along some axis, and can be shifted to its index 0 and beyond.
+    size, device = memory.item_bytes, memory.device
+    for axis, (extent, stride) in enumerate(zip(memory.shape, memory.strides, strict=True)):
+        shape, strides = memory.shape[axis + 1 :], memory.strides[axis + 1 :]
+        first = _core.Array(memory.address, size, shape, strides, device)
+        rest = _core.Array(
+            memory.address + stride, size, (extent - 1, *shape), (stride, *strides), device
+        )
+        meet = first.span[0] < rest.span[1] and rest.span[0] < first.span[1]
+        if extent > 1 and meet and _overlap(first, rest):
+            return True
+    return False
+
+
 def with_earlier(memories: Memories) -> Iterator[tuple[int, int]]:
     """Pairs that overlap. Each array is the second of one at most, and is then no first."""
     for cluster in _clusters(memories):

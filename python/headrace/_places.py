@@ -1,20 +1,24 @@
 """The `device` and `stream` arguments."""
 
+import ctypes
 import functools
 import operator
 import re
+import sys
 from typing import Any, NamedTuple
 
 from . import _core
 
 HOST = -1
 LEGACY_STREAM = 1
+PER_THREAD_STREAM = 2
 
 
 class Stream(NamedTuple):
     handle: int  # Never 0.
     device: int | None = None
     owner: object = None
+    lasting: bool = True  # It is never destroyed.
 
 
 def parse_device(device: Any) -> int | None:
@@ -23,16 +27,16 @@ def parse_device(device: Any) -> int | None:
         return None
     if hasattr(device, "platform") and hasattr(device, "local_hardware_id"):  # JAX
         return HOST if device.platform == "cpu" else int(device.local_hardware_id)
-    if isinstance(device, str) or hasattr(device, "type"):  # PyTorch
-        match = re.fullmatch(r"(cpu|cuda)(?::([0-9]{1,6}))?", str(device))
+    number = getattr(device, "device_id", getattr(device, "id", device))  # cuda.core, CuPy, Numba
+    if isinstance(number, bool) or not hasattr(type(number), "__index__"):
+        match = re.fullmatch(r"(cpu|cuda|gpu)(?::([0-9]{1,6}))?", str(device))
         if match is None:
-            raise ValueError(f"device is {str(device)!r}; use 'cuda', 'cuda:N' or a GPU's number")
-        if match[1] == "cpu":
-            return HOST
-        return int(match[2]) if match[2] else None
-    number = getattr(device, "id", device)  # CuPy
-    if isinstance(number, bool) or not hasattr(number, "__index__"):
-        raise TypeError(f"device is {device!r}; use 'cuda', 'cuda:N' or a GPU's number")
+            is_name = isinstance(device, str) or hasattr(device, "type")
+            raise (ValueError if is_name else TypeError)(
+                f"device is {str(device) if is_name else device!r}; "
+                "use 'cuda', 'cuda:N', 'cpu' or a GPU's number"
+            )
+        return HOST if match[1] == "cpu" else int(match[2]) if match[2] else None
     if not 0 <= operator.index(number) < 10**6:
         raise ValueError(f"there is no GPU {number}")
     return operator.index(number)
@@ -41,7 +45,7 @@ def parse_device(device: Any) -> int | None:
 def parse_gpu(device: Any) -> int | None:
     number = parse_device(device)
     if number == HOST:
-        raise ValueError(f"device is {str(device)!r}, which is no GPU; to download, use to_host")
+        raise ValueError(f"device is {str(device)!r}, which is no GPU")
     return None if number is None else checked_gpu(number)
 
 
@@ -57,20 +61,51 @@ def checked_gpu(number: int) -> int:
 def parse_stream(stream: Any) -> Stream | None:
     if stream is None or isinstance(stream, Stream):
         return stream
-    if hasattr(stream, "__cuda_stream__"):
-        handle = stream.__cuda_stream__()[1]
-    else:
-        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
-    if isinstance(handle, bool) or not isinstance(handle, int) or not 0 <= handle < 2**64:
+    torch: Any = sys.modules.get("torch")
+    if torch is not None and isinstance(stream, (torch.Stream, torch.cpu.Stream)):
+        return _from_torch(torch, stream)
+    handle = _handle_of(stream)
+    if handle is None or not 0 <= handle < 2**64:
         raise TypeError(f"stream is {stream!r}; use a framework's CUDA stream, or its handle")
-    device = getattr(stream, "device_index", getattr(stream, "device_id", -1))
-    return Stream(handle or LEGACY_STREAM, device if device >= 0 else None, stream)
+    # The driver would follow a handle wherever it points.
+    if handle > PER_THREAD_STREAM and not _core.may_be_stream(handle):
+        raise ValueError(
+            f"stream is {stream!r}, which is no stream's handle; use a framework's CUDA stream, or "
+            "0 for the default one"
+        )
+    device = getattr(stream, "device_id", -1)  # CuPy
+    return Stream(
+        handle or LEGACY_STREAM, device if device >= 0 else None, stream, handle <= LEGACY_STREAM
+    )
 
 
-_side_streams: dict[tuple[int, str], Stream] = {}
+def _from_torch(torch: Any, stream: Any) -> Stream | None:
+    if isinstance(stream, torch.cpu.Stream) or stream.device.type == "cpu":
+        return None
+    on_gpu = torch.cuda.Stream(
+        stream_id=stream.stream_id, device_index=stream.device_index, device_type=stream.device_type
+    )
+    handle = on_gpu.cuda_stream
+    is_external = handle != 0 and stream.stream_id == handle  # The others are from PyTorch's pool.
+    return Stream(handle or LEGACY_STREAM, stream.device_index, stream, not is_external)
 
 
-def side_stream(device: int, purpose: str) -> Stream:
+def _handle_of(stream: Any) -> int | None:
+    if hasattr(stream, "__cuda_stream__"):
+        protocol = stream.__cuda_stream__
+        return int((protocol() if callable(protocol) else protocol)[1])
+    for name in ("cuda_stream", "ptr", "handle"):
+        stream = getattr(stream, name, stream)
+    if isinstance(stream, ctypes.c_void_p):
+        return stream.value or 0
+    is_integer = hasattr(type(stream), "__index__") and not isinstance(stream, bool)
+    return int(stream) if is_integer or hasattr(stream, "getPtr") else None  # As cuda.bindings has.
+
+
+_side_streams: dict[tuple[int, object], Stream] = {}
+
+
+def side_stream(device: int, purpose: object) -> Stream:
     """It lasts for good, since PyTorch keeps a pool of memory for every stream that it has seen."""
     if (device, purpose) not in _side_streams:
         made = _core.Stream(device)
@@ -79,9 +114,11 @@ def side_stream(device: int, purpose: str) -> Stream:
 
 
 def parse_target(device: Any, stream: Any) -> tuple[int | None, Stream | None]:
-    """The GPU of an upload, if either argument names one, and its stream."""
-    gpu, chosen = parse_gpu(device), parse_stream(stream)
-    if chosen is None or chosen.device is None:
+    """The GPU of an upload, if either argument names one, or `HOST`; and its stream."""
+    gpu, chosen = parse_device(device), parse_stream(stream)
+    if gpu not in (None, HOST):
+        checked_gpu(gpu)
+    if gpu == HOST or chosen is None or chosen.device is None:
         return gpu, chosen
     if gpu not in (None, chosen.device):
         raise ValueError(f"device is GPU {gpu}, but the stream belongs to GPU {chosen.device}")

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from . import _core, _elements, _frameworks
+from . import _core, _elements, _frameworks, _ordering
 from ._device_array import DeviceArray
 from ._elements import Element
 from ._frameworks.base import c_strides
@@ -20,8 +20,11 @@ def adopt(producer: Any, stream: Stream | None, *, written: bool) -> Any:
     import numpy as np
 
     is_jax = isinstance(producer, getattr(sys.modules.get("jax"), "Array", ()))
-    if is_jax and not written and len(producer.devices()) > 1:
-        return np.asarray(producer)  # Only JAX can put the shards together.
+    # Only JAX can put shards together, or unpack elements of less than a byte.
+    if is_jax and (len(producer.devices()) > 1 or producer.dtype.name not in _elements.NAMED):
+        if written:
+            raise TypeError("a JAX array cannot be changed")
+        return np.asarray(producer)
     if hasattr(producer, "__dlpack__"):
         try:
             return _from_dlpack(producer, stream, written=written, writable=not is_jax)
@@ -73,7 +76,7 @@ def _from_cuda_interface(producer: Any) -> Any:
     )
     array = _wrap(memory, element, producer)
     if interface.get("stream"):
-        written = _core.Event(interface["stream"], device or 0)
+        written = _ordering.end_of(interface["stream"], device or 0)
         if device is None:
             written.wait()  # It is pinned host memory.
         else:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from . import _elements, _frameworks, _outs
+from . import _core, _elements, _frameworks, _outs
 from ._arrays import Arrays, Group
 from ._elements import Element
 from ._frameworks.base import Framework
@@ -11,7 +11,10 @@ from ._places import HOST
 
 CastRule = Callable[[Element], Element | None]
 
-_ONLY_ITSELF = "a subclass of Tensor moves by its own .to(), so it takes neither out= nor like="
+_ONLY_TENSORS = (
+    "it is a sparse, quantized or wrapped tensor, or is being traced, and so moves only to and "
+    "from PyTorch's own tensors"
+)
 _WOULD_CUT = "would cut it from its graph; detach it, or use torch.no_grad()"
 
 
@@ -24,6 +27,8 @@ class Step(NamedTuple):
     element: Element
     device: int
     big_endian: bool = False
+    delegated: bool = False  # The framework's own call moves them.
+    must_fit: bool = False  # Integers are narrowed, though `dtype` has not asked for that.
 
     @property
     def crosses_link(self) -> bool:
@@ -35,7 +40,7 @@ class Step(NamedTuple):
         traits = self.source.traits
         return (
             self.crosses_link
-            and not traits.lazy
+            and not (traits.lazy or self.delegated)
             and _elements.casts_in_flight(traits.element, self.element)
         )
 
@@ -68,8 +73,20 @@ def to_new_arrays(
     for source in sources.groups:
         framework = like or natural_framework(source, device)
         with sources.naming(source.members[0]):
-            element = framework.stored_as(cast(source.traits.element) or source.traits.element)
-            steps.append(_checked(Step(source.members, source, framework, element, device)))
+            traits = source.traits
+            wanted = cast(traits.element)
+            element = framework.stored_as(wanted or traits.element)
+            keeps_type = traits.subclass and framework is source.framework
+            step = Step(
+                source.members,
+                source,
+                framework,
+                element,
+                device,
+                delegated=traits.opaque or keeps_type or framework.packs(element),
+                must_fit=element != wanted and _elements.may_wrap(traits.element, element),
+            )
+            steps.append(_checked(step))
     return steps
 
 
@@ -78,10 +95,9 @@ def to_outs(
 ) -> list[Step]:
     """`device` is None for any GPU."""
     for source in sources.groups:
-        if source.traits.tracked or source.traits.moves_itself:
-            why = f"out= {_WOULD_CUT}"
+        if source.traits.tracked:
             with sources.naming(source.members[0]):
-                raise ValueError(why if source.traits.tracked else _ONLY_ITSELF)
+                raise ValueError(f"out= {_WOULD_CUT}")
     needless = _outs.check(outs, sources)
     place = {index: n for n, out in enumerate(outs.groups) for index in out.members}
     steps = []
@@ -91,7 +107,7 @@ def to_outs(
             if index not in needless:
                 parts.setdefault(place[index], []).append(index)
         for n, members in parts.items():
-            out = outs.groups[n]
+            out, wanted = outs.groups[n], cast(source.traits.element)
             step = Step(
                 members,
                 source,
@@ -99,8 +115,11 @@ def to_outs(
                 out.traits.element,
                 out.device,
                 out.traits.big_endian,
+                delegated=source.traits.opaque or out.traits.opaque,
+                must_fit=not wanted
+                and _elements.may_wrap(source.traits.element, out.traits.element),
             )
-            if complaint := _misfit(step, outs, device, cast(source.traits.element), like):
+            if complaint := _misfit(step, outs, device, wanted, like):
                 raise ValueError(f"{outs.path(members[0])} {complaint}")
             with sources.naming(members[0]):
                 steps.append(_checked(step))
@@ -111,7 +130,9 @@ def _misfit(
     step: Step, outs: Arrays, device: int | None, wanted: Element | None, like: Framework | None
 ) -> str | None:
     misplaced = step.device == HOST if device is None else step.device != device
-    if misplaced and any(outs.memory[index].bytes for index in step.members):
+    # An array without elements is anywhere, and so is an opaque one on the emulated device.
+    is_known = step.delegated and not _core.is_emulated()
+    if misplaced and (is_known or any(outs.memory[index].bytes for index in step.members)):
         return f"is on {_place(step.device)}, and not on {_place(device)}"
     if like not in (None, step.framework):
         return f"is an array of {step.framework.name}, which like= contradicts"
@@ -130,12 +151,12 @@ def _place(device: int | None) -> str:
 def _checked(step: Step) -> Step:
     traits = step.source.traits
     if step.framework is not step.source.framework:
-        if traits.moves_itself:
-            raise ValueError(_ONLY_ITSELF)
+        if step.delegated and not step.framework.packs(step.element):
+            raise TypeError(_ONLY_TENSORS)
         if traits.tracked:
             raise ValueError(f"{step.framework.name} {_WOULD_CUT}")
     _elements.check_cast(traits.element, step.element)
-    if not (step.direct or step.changes_nothing):
+    if not (step.direct or step.changes_nothing or step.delegated):
         step.caster.dtype(traits.element)
         step.caster.dtype(step.element)
     return step

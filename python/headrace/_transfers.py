@@ -4,22 +4,23 @@ from . import _frameworks
 from ._future import Future
 from ._move import Move
 from ._places import HOST, parse_stream, parse_target
+from ._tracing import uncompiled
 
 GpuLike = Literal["torch", "cupy", "jax"] | None
 HostLike = Literal["torch", "numpy"] | None
 
 
-def _up(x: Any, device: Any, dtype: Any, out: Any, stream: Any, like: GpuLike) -> Move:
-    gpu, chosen = parse_target(device, stream)
-    framework = _frameworks.for_results(like, on_host=False)
-    return Move(x, gpu, dtype=dtype, out=out, stream=chosen, like=framework)
+def _up(x: Any, device: Any, stream: Any, like: GpuLike, **options: Any) -> Move:
+    target, chosen = parse_target(device, stream)
+    return Move(x, target, stream=chosen, like=_frameworks.for_device(like, target), **options)
 
 
-def _down(x: Any, dtype: Any, out: Any, stream: Any, like: HostLike) -> Move:
+def _down(x: Any, stream: Any, like: HostLike, **options: Any) -> Move:
     framework = _frameworks.for_results(like, on_host=True)
-    return Move(x, HOST, dtype=dtype, out=out, stream=parse_stream(stream), like=framework)
+    return Move(x, HOST, stream=parse_stream(stream), like=framework, **options)
 
 
+@uncompiled
 def to_device(
     x: Any,
     device: Any = None,
@@ -28,6 +29,7 @@ def to_device(
     out: Any = None,
     stream: Any = None,
     like: GpuLike = None,
+    copy: bool = False,
 ) -> Any:
     """Uploads an array, or all the arrays in a nest of containers, as one batch.
 
@@ -35,29 +37,39 @@ def to_device(
     when it returns.
 
     Args:
-        x: An array, or dicts, lists, tuples and dataclasses of them. Other leaves pass through.
-        device: A GPU's number, "cuda:N" or a framework's device. Default: the current GPU.
+        x: An array, or mappings, sequences, namespaces and objects with a `.to()` that hold some.
+            Other values pass through.
+        device: A GPU's number, "cuda:N", "cpu" or a framework's device. Default: the current GPU.
         dtype: The results' type. In a nest it applies to arrays of its own kind, so that a float
             type leaves integers alone. A dict of `{old: new}` names the casts one by one.
         out: GPU arrays to fill and return, nested as `x` is.
         stream: The stream to work on, instead of the current one.
         like: The results' framework. By default a tensor stays one, and the rest become
             `DeviceArray`s.
+        copy: Also copies the arrays that are in place already, and the containers without arrays.
     """
-    return _up(x, device, dtype, out, stream, like).run()
+    return _up(x, device, stream, like, dtype=dtype, out=out, copy=copy).run()
 
 
+@uncompiled
 def to_host(
-    x: Any, *, dtype: Any = None, out: Any = None, stream: Any = None, like: HostLike = None
+    x: Any,
+    *,
+    dtype: Any = None,
+    out: Any = None,
+    stream: Any = None,
+    like: HostLike = None,
+    copy: bool = False,
 ) -> Any:
     """Downloads an array or a nest into ordinary memory, which is complete on return.
 
     By default a tensor stays one, and the rest become NumPy arrays. The arguments are as for
     `to_device`.
     """
-    return _down(x, dtype, out, stream, like).run()
+    return _down(x, stream, like, dtype=dtype, out=out, copy=copy).run()
 
 
+@uncompiled
 def to_device_async(
     x: Any,
     device: Any = None,
@@ -66,13 +78,21 @@ def to_device_async(
     out: Any = None,
     stream: Any = None,
     like: GpuLike = None,
+    copy: bool = False,
 ) -> Future[Any]:
     """`to_device` that returns early. Do not change `x` until the future is done."""
-    return _up(x, device, dtype, out, stream, like).start()
+    return _up(x, device, stream, like, dtype=dtype, out=out, copy=copy).start()
 
 
+@uncompiled
 def to_host_async(
-    x: Any, *, dtype: Any = None, out: Any = None, stream: Any = None, like: HostLike = None
+    x: Any,
+    *,
+    dtype: Any = None,
+    out: Any = None,
+    stream: Any = None,
+    like: HostLike = None,
+    copy: bool = False,
 ) -> Future[Any]:
     """`to_host` that returns early. Do not use `out` until the future is done."""
-    return _down(x, dtype, out, stream, like).start()
+    return _down(x, stream, like, dtype=dtype, out=out, copy=copy).start()

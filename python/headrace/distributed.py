@@ -7,10 +7,10 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from . import _core, _elements, _frameworks
+from . import _core, _elements, _frameworks, _ordering
 from ._move import Move
-from ._places import LEGACY_STREAM, parse_gpu
-from ._transfers import GpuLike
+from ._places import HOST, LEGACY_STREAM, parse_device
+from ._transfers import GpuLike, to_device
 
 __all__ = ["replicate"]
 
@@ -33,9 +33,11 @@ def replicate(x: Any, group: Any = None, *, device: Any = None, like: GpuLike = 
     rank, ranks = dist.get_rank(group), dist.get_world_size(group)
     if rank < 0:
         raise ValueError("this process is not a member of the group")
+    if parse_device(device) == HOST:
+        return to_device(x, device, like=like)
     tensors = _frameworks.named("torch")
     bound = getattr(group or dist.group.WORLD, "bound_device_id", None)
-    gpu = _frameworks.resolve_gpu(bound if parse_gpu(device) is None else device)
+    gpu = _frameworks.resolve_gpu(bound if parse_device(device) is None else device)
     with contextlib.nullcontext() if _core.is_emulated() else torch.cuda.device(gpu):
         try:
             move = Move(x, gpu, like=_frameworks.for_results(like, on_host=False))
@@ -49,7 +51,8 @@ def replicate(x: Any, group: Any = None, *, device: Any = None, like: GpuLike = 
             raise ValueError(complaint)
 
         stream = [*tensors.streams(gpu), LEGACY_STREAM][0]
-        _core.Event(move.legs[gpu].stream if move.legs else stream, gpu).precede(stream, gpu)
+        if gpu in move.batches:
+            _ordering.end_of(move.batches[gpu].stream, gpu).precede(stream, gpu)
         for start in range(0, pieces.bytes, share * ranks or 1):
             size = min(share * ranks, pieces.bytes - start)
             share = _round_up(size, 256 * ranks) // ranks
@@ -96,13 +99,9 @@ def _round_up(value: int, unit: int) -> int:
 def _fingerprint(move: Move, pieces: _Pieces) -> str:
     """Of all that decides which byte goes where."""
     sources = move.sources
-    firsts: dict[tuple[int, int], int] = {}
-    layouts = [
-        (each.shape, each.strides, each.bytes and firsts.setdefault(each.span, n))
-        for n, each in enumerate(sources.memories())
-    ]
+    layouts = [(each.shape, each.strides) for each in sources.memories()]
     groups = [(each.members, each.traits.element.name, each.device < 0) for each in sources.groups]
-    text = repr((move.nest.outline(), layouts, groups, pieces.starts))
+    text = repr((move.nest.outline(), layouts, move.ties, groups, pieces.starts))
     return hashlib.sha256(text.encode()).hexdigest()
 
 

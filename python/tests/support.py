@@ -1,5 +1,6 @@
 """What the tests do to a device, real or emulated, without going through the package."""
 
+import collections
 import ctypes
 import functools
 import subprocess
@@ -14,6 +15,7 @@ import headrace as hr
 from headrace import _core
 
 EMULATED = _core.is_emulated()
+GPU = "cpu" if EMULATED else "cuda"  # What PyTorch calls it.
 LEGACY = 1
 MIB = 2**20
 real_gpu = pytest.mark.skipif(EMULATED, reason="needs a real GPU")
@@ -61,8 +63,9 @@ def pause(stream=LEGACY, seconds=0.02):
 
 
 def fill(array, byte, stream=LEGACY):
-    """Queues work that sets every byte of a dense `DeviceArray`."""
-    address, size = ctypes.c_void_p(array._memory.address), ctypes.c_size_t(array.nbytes)
+    """Queues work that sets every byte of a dense `DeviceArray`, or of a pinned tensor."""
+    first = array._memory.address if isinstance(array, hr.DeviceArray) else array.data_ptr()
+    address, size = ctypes.c_void_p(first), ctypes.c_size_t(array.nbytes)
     if EMULATED:
         _work().queue_fill(ctypes.c_void_p(stream), address, byte, size)
     else:
@@ -108,6 +111,30 @@ class Interface:
     def unordered(on_gpu):
         """The same memory, from a producer that waits for nothing."""
         return Interface(hr.DeviceArray._over(on_gpu._memory, on_gpu._element, on_gpu))
+
+
+def on_gpu(tensor):
+    return tensor.numel() == 0 or _core.device_of(tensor.data_ptr()) == 0
+
+
+def arrived(found, sent):
+    return on_gpu(found) and found.dtype == sent.dtype and found.tolist() == sent.tolist()
+
+
+def as_state_dict(tensors):
+    """As `Module.state_dict` makes one, in which ties are kept."""
+    state = collections.OrderedDict(enumerate(tensors))
+    state._metadata = {}
+    return state
+
+
+@functools.cache
+def side_stream():
+    """The handle of a stream, once the first calls that wait for the whole GPU are over."""
+    hr.to_host(hr.to_device([noise((MIB, 2))[:, 0]] * 2))
+    pause()
+    side_stream.owner = _core.Stream(0)
+    return side_stream.owner.handle
 
 
 def moved_bytes(device=None):

@@ -15,8 +15,8 @@ def refused(error, words):
 @pytest.mark.parametrize(
     ("leaf", "words"),
     [
-        (np.array([None]), "its dtype is object"),
-        (np.zeros(1, "i4,O"), "its dtype is"),
+        (iter([noise(3)]), "it is a list_iterator, whose values are not known yet"),
+        ({"a": noise(3)}.values(), "it is a dict_values, which holds arrays"),
         (np.ma.masked_less([1, 2], 2), "its mask would be lost"),
         (types.SimpleNamespace(__cuda_array_interface__={}), "'typestr'"),
         (
@@ -62,7 +62,8 @@ def test_a_bad_out_is_named_before_anything_is_written(make, words):
 
 def test_outs_may_interleave_or_be_tied_as_their_sources_are():
     a, b, out = noise(4), noise(4), noise((4, 2))
-    hr.to_host(hr.to_device([a, b, a]), out=[out[:, 0], out[:, 1], out[:, 0]])
+    a_up, b_up = hr.to_device([a, b])
+    hr.to_host([a_up, b_up, a_up], out=[out[:, 0], out[:, 1], out[:, 0]])
     same(out, np.stack([a, b], 1))
 
 
@@ -118,7 +119,13 @@ X = np.zeros((3, 2), "f4")
     [
         (lambda: hr.to_device(X, 99), ValueError, "there is no GPU 99"),
         (lambda: hr.to_device(X, -1), ValueError, "there is no GPU -1"),
-        (lambda: hr.to_device(X, "cpu"), ValueError, "use to_host"),
+        (lambda: hr.stats("cpu"), ValueError, "which is no GPU"),
+        (lambda: hr.to_device(np.array([None])), TypeError, "its dtype is object"),
+        (lambda: hr.to_device(X, stream=3), ValueError, "stream is 3, which is no stream's"),
+        (lambda: hr.to_device(X, stream=2**60), ValueError, "stream"),
+        (lambda: hr.to_device([1.0], out=hr.to_device(X)), ValueError, "out has an array to fill"),
+        (lambda: hr.to_host({"a": 1}, out={"a": X}), ValueError, "but x is a dict with none"),
+        (lambda: hr.take(X, (2, 1)), TypeError, "ids is a tuple"),
         (lambda: hr.to_device(X, "mps"), ValueError, "device is 'mps'"),
         (lambda: hr.to_device(X, 0.0), TypeError, "device is 0.0"),
         (lambda: hr.to_device(X, stream="s"), TypeError, "stream is 's'"),
@@ -128,7 +135,7 @@ X = np.zeros((3, 2), "f4")
         (lambda: hr.to_device(X, out=X.copy()), ValueError, "out is on the host"),
         (lambda: hr.to_host(X, dtype="f2", out=X.copy()), ValueError, "dtype= contradicts"),
         (lambda: hr.to_host([X], out=[X.copy(), X]), ValueError, "out has 1, and x has not"),
-        (lambda: hr.to_host([X], out={0: X}), ValueError, "but x is a list or tuple"),
+        (lambda: hr.to_host([X], out={0: X}), ValueError, "but x is a sequence"),
         (lambda: hr.to_device(np.broadcast_to(X[0, 0], (2**44,))), MemoryError, "out of memory"),
         (lambda: hr.take(X, [[0, 3]]), IndexError, "ids[0, 1] is 3, but the table has 3 rows"),
         (lambda: hr.take(X, [-4]), IndexError, "ids[0] is -4"),

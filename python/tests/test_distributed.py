@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
-from support import EMULATED, MIB, moved_bytes, noise, pause, real_gpu, same
+from support import EMULATED, MIB, as_state_dict, moved_bytes, noise, pause, real_gpu, same
 
 import headrace as hr
 
@@ -32,12 +32,9 @@ def make_tree():
     random = np.random.default_rng(3)
     weight = torch.from_numpy(noise((1000, 701), "i4", random))
     small = [torch.from_numpy(noise(size, random=random)) for size in (0, 1, 255, 70_001)]
-    return {
-        "w": weight,
-        "tied": weight.T,
-        "small": small,
-        "numpy": noise(3 * MIB + 5, random=random),
-    }
+    state = as_state_dict([])
+    state.update(w=weight, tied=weight.T, small=small, numpy=noise(3 * MIB + 5, random=random))
+    return state
 
 
 def check(found, tree):

@@ -15,7 +15,7 @@ import headrace as hr
 REAL = ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]
 NUMBERS = [*REAL, "c8", "c16"]
 SWAPPED = [">i2", ">u4", ">f2", ">f4", ">f8", ">i8", ">c8", ">c16"]
-OPAQUE = ["M8[ns]", ">m8[s]", "S3", "U2", "g", "i2,>f4,u1"]
+OPAQUE = ["M8[ns]", ">m8[s]", "V3", "g", "i2,>f4,u1"]
 MACHINE_LEARNING = [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
 ANY = NUMBERS + SWAPPED + OPAQUE + MACHINE_LEARNING
 
@@ -226,3 +226,9 @@ def test_pinned_arrays_need_no_staging(shape):
     pinned[...] = 0
     same(hr.to_host(on_gpu, out=pinned), expected)
     assert hr.stats().direct_bytes - before.direct_bytes == 2 * expected.nbytes
+
+
+@pytest.mark.parametrize("dtype", ["S3", "U2"])
+def test_a_lone_array_of_strings_moves_as_bytes(dtype):
+    sent = np.array(["ab", "c"], dtype)
+    same(peek(hr.to_device(sent)), sent)

@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import noise, same
+from support import as_state_dict, noise, same
 
 import headrace as hr
 from headrace import _core, _overlaps
@@ -113,10 +113,10 @@ def test_100000_tensors_take_one_copy_a_call_and_no_python_each():
 
 
 def test_views_from_one_address_are_tied_only_if_they_are_alike():
-    base = noise(64)
+    base = torch.from_numpy(noise(64))
     views = [base[: 4 * step : step] for step in (1, 2, 3, 2)]
-    on_gpu = hr.to_device(views)
-    addresses = [each.__cuda_array_interface__["data"][0] for each in on_gpu]
+    on_gpu = list(hr.to_device(as_state_dict(views)).values())
+    addresses = [each.data_ptr() for each in on_gpu]
     assert [addresses.index(each) for each in addresses] == [0, 1, 2, 1]
     same(np.stack(hr.to_host(on_gpu)), np.stack(views))
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import emulated, moved_bytes, noise, peek, same
+from support import emulated, noise, peek, same
 
 import headrace as hr
 
@@ -99,18 +99,13 @@ def test_out_is_matched_by_key():
     same(out["b"], b)
 
 
-def test_arrays_on_the_same_bytes_are_sent_once_and_stay_tied():
+def test_arrays_on_the_same_bytes_get_results_of_their_own():
     array = noise((20, 30), "f4")
-    before = moved_bytes()
-    on_gpu = hr.to_device([array, array, array[...], array.T, array.reshape(-1), array[:10]])
-    assert moved_bytes() - before == array.nbytes * 3 // 2
-    whole, again, view, transposed, flat, half = hr.to_host(on_gpu)
-    assert again is whole
-    assert not np.shares_memory(half, whole)
-    whole[...] = array = noise((20, 30), "f4")
-    same(view, array)
-    same(transposed, array.T)
-    same(flat, array.reshape(-1))
+    sent = [array, array, array[...], array.T, array.reshape(-1)]
+    back = hr.to_host(hr.to_device(sent))
+    back[0][...] = 0
+    for found, expected in zip(back[1:], sent[1:], strict=True):
+        same(found, expected)
 
 
 def test_other_types_on_the_same_bytes_are_not_confused():
@@ -150,12 +145,15 @@ def test_a_nest_may_span_gpus():
         same(found, sent)
 
 
-def test_a_shared_container_is_visited_once():
-    nest = [noise(3)]
+def test_a_shared_container_gets_results_for_each_place_within_a_limit():
+    nest, no_arrays = [noise(3)], [1]
+    first, second = hr.to_device([nest, nest])
+    assert first[0]._memory.address != second[0]._memory.address
     for _ in range(80):
-        nest = [nest, nest]
-    moved = hr.to_device(nest)
-    assert moved[0] is moved[1]
+        nest, no_arrays = [nest, nest], [no_arrays, no_arrays]
+    assert hr.to_device(no_arrays) is no_arrays
+    with pytest.raises(ValueError, match="repeats containers over 100,000 times"):
+        hr.to_device(nest)
 
 
 def test_cycles_and_absurd_depths_are_refused():

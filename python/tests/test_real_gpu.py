@@ -1,12 +1,13 @@
 """The frameworks' streams and allocators, which the emulated device cannot stand in for."""
 
 import copy
+import os
 
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from support import MIB, noise, pause, real_gpu, same
+from support import MIB, noise, pause, python, real_gpu, same
 
 import headrace as hr
 
@@ -111,7 +112,7 @@ def test_results_come_from_pytorchs_allocator():
         hr.to_device(torch.ones(1).expand(2**40))
 
 
-def test_a_graph_capture_is_refused_and_stays_valid():
+def test_a_staged_copy_is_refused_in_a_graph_capture_which_stays_valid():
     there, graph = torch.zeros(MIB, device="cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         there += 1
@@ -216,3 +217,100 @@ def test_map_chunks_needs_little_gpu_memory():
     found = hr.map_chunks(torch.bitwise_not, x, chunk_bytes=8 * MIB)
     assert torch.cuda.max_memory_allocated() - before < 80 * MIB
     assert torch.equal(found, ~x)
+
+
+def test_a_graph_replays_asynchronous_copies_of_pinned_memory():
+    sent, back = (torch.zeros(MIB, pin_memory=True) for _ in range(2))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        hr.to_host_async(hr.to_device_async(sent).result() + 1, out=back)
+    for value in (7, 8):
+        sent.fill_(value)
+        graph.replay()
+        torch.cuda.synchronize()
+        assert back.eq(value + 1).all()
+
+
+@pytest.mark.parametrize("free", [list.clear, lambda held: held[0].untyped_storage().resize_(0)])
+def test_a_source_that_is_freed_during_a_download_on_a_side_stream_is_not_reused(free):
+    side = torch.cuda.Stream()
+    torch.full((1,), 8.0, device="cuda")  # Loading this kernel later would hide the race.
+    torch.cuda.empty_cache()
+    held = [torch.full((MIB,), 7.0, device="cuda")]
+    pause(side.cuda_stream, 0.1)
+    future = hr.to_host_async(held[0], stream=side)
+    free(held)
+    held += [torch.full((MIB,), 8.0, device="cuda") for _ in range(8)]
+    assert future.result().eq(7).all()
+
+
+@pytest.mark.parametrize("allocator", ["backend:cudaMallocAsync", "expandable_segments:True"])
+def test_tensors_outlive_the_foreign_stream_that_moved_them(allocator):
+    pytest.importorskip("cupy")
+    code = """
+        import cupy, torch, headrace as hr
+        stream = cupy.cuda.Stream()
+        there = hr.to_device(torch.ones(2**20), stream=stream)
+        total = hr.to_host_async(there, stream=stream).result().sum().item()
+        del stream, there
+        torch.cuda.empty_cache()
+        print(total == 2**20)
+    """
+    ran = python(code, env={**os.environ, "PYTORCH_CUDA_ALLOC_CONF": allocator})
+    assert (ran.returncode, ran.stdout) == (0, "True\n"), ran.stderr
+
+
+SPELLINGS = {
+    "torch.Stream": lambda stream: torch.Stream(
+        stream.stream_id, stream.device_index, stream.device_type
+    ),
+    "ExternalStream": lambda stream: torch.cuda.ExternalStream(stream.cuda_stream),
+    "CuPy": lambda stream: pytest.importorskip("cupy").cuda.ExternalStream(stream.cuda_stream),
+    "Numba": lambda stream: pytest.importorskip("numba.cuda").external_stream(stream.cuda_stream),
+    "cuda.bindings": lambda stream: pytest.importorskip("cuda.bindings.driver").CUstream(
+        stream.cuda_stream
+    ),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_librarys_stream_is_followed(spelling):
+    side, there = torch.cuda.Stream(), torch.zeros(4, device="cuda").fill_(0)
+    named = SPELLINGS[spelling](side)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        slow()
+        there.fill_(1)
+    assert hr.to_host(there, stream=named).tolist() == [1] * 4
+
+
+def test_a_device_of_cuda_core_names_its_gpu():
+    device = pytest.importorskip("cuda.core").Device(0)
+    assert hr.to_device(torch.ones(2), device).device == torch.device("cuda:0")
+
+
+def test_jax_keeps_a_device_array_alive():
+    jax = pytest.importorskip("jax")
+    ones = jax.numpy.asarray(hr.to_device(np.ones(MIB, "f4")))
+    nines = hr.to_device(np.full(MIB, 9, "f4"))
+    assert (float(ones.max()), hr.to_host(nines).min()) == (1, 9)
+
+
+def test_integers_go_to_jax_only_if_they_fit_its_32_bits():
+    pytest.importorskip("jax")
+    calls = [hr.to_device, lambda x, like: hr.stack([x], like=like)[0]]
+    for call in [*calls, lambda x, like: hr.take(x, [0], like=like)]:
+        assert call(np.array([7]), like="jax").tolist() == [7]
+        with pytest.raises(OverflowError, match="1099511627781, which does not fit the int32"):
+            call(np.array([2**40 + 5]), like="jax")
+    assert hr.to_device(np.array([2**40 + 5]), like="jax", dtype="int32").tolist() == [5]
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.float4_e2m1fn])
+def test_jax_arrays_of_four_bit_types_move(dtype):
+    jax = pytest.importorskip("jax")
+    sent = np.array([0, 1, 2, 3, -4]).astype(dtype)
+    there = hr.to_device(sent, like="jax")
+    assert there.devices() == {jax.devices("cuda")[0]}
+    for back in (jax.device_get(there), hr.to_host(there)):
+        assert (back.dtype, back.tolist()) == (sent.dtype, sent.tolist())

@@ -8,7 +8,19 @@ import weakref
 
 import numpy as np
 import pytest
-from support import EMULATED, LEGACY, MIB, Interface, emulated, fill, noise, pause, peek, same
+from support import (
+    EMULATED,
+    LEGACY,
+    MIB,
+    Interface,
+    emulated,
+    fill,
+    noise,
+    pause,
+    peek,
+    same,
+    side_stream,
+)
 
 import headrace as hr
 from headrace import _core
@@ -18,10 +30,7 @@ LONG = 0.4  # Seconds of work that a call must not wait for.
 
 @pytest.fixture(scope="module")
 def side():
-    hr.to_host(hr.to_device([noise((MIB, 2))[:, 0]] * 2))  # Loading kernels waits for all work.
-    pause()
-    stream = _core.Stream(0)
-    yield stream.handle
+    return side_stream()
 
 
 @pytest.mark.parametrize("size", [100, 5 * MIB])

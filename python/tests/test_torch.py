@@ -8,12 +8,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import EMULATED, moved_bytes, noise, same
+from support import EMULATED, GPU, as_state_dict, moved_bytes, noise, on_gpu, same
 
 import headrace as hr
-from headrace import _core, _frameworks
+from headrace import _frameworks
 
-GPU = "cpu" if EMULATED else "cuda"
 NAMES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128"
 COMMON = [getattr(torch, name) for name in NAMES.split()]
 RARE = [torch.uint16, torch.uint64, torch.float8_e4m3fn, torch.float8_e5m2, torch.complex32]
@@ -35,10 +34,6 @@ def bits(tensor):
 def equal(found, expected):
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
     same(bits(found), bits(expected))
-
-
-def on_gpu(tensor):
-    return tensor.numel() == 0 or _core.device_of(tensor.data_ptr()) == 0
 
 
 @st.composite
@@ -112,12 +107,12 @@ def test_conjugate_and_negative_views_give_their_values():
 
 
 def test_results_own_separate_storage_unless_they_are_tied():
-    weight, flat = torch.nn.Parameter(torch.randn(40, 30)), torch.randn(100)
+    weight, flat = torch.randn(40, 30), torch.randn(100)
     before = moved_bytes()
     with torch.no_grad():
-        there = hr.to_device([weight, weight.detach(), weight.T, flat[:50], flat[50:]])
+        there = hr.to_device(as_state_dict([weight, weight, weight.T, flat[:50], flat[50:]]))
     assert moved_bytes() - before == weight.nbytes + flat.nbytes
-    for found in (there, hr.to_host(there)):
+    for found in (list(there.values()), list(hr.to_host(there).values())):
         storages = [each.untyped_storage() for each in found]
         assert [each.nbytes() for each in storages] == [4800] * 3 + [200] * 2
         assert len({each.data_ptr() for each in storages}) == 3
@@ -142,10 +137,9 @@ def test_views_that_need_gradients_come_apart_as_with_to():
     weight = torch.ones(2, 2, requires_grad=True)
     hidden = weight * 1
     one, other, again = hr.to_device([hidden, hidden.T, hidden])
-    assert one is again
     one.mul_(3)
-    other.sum().backward()
-    assert (other.sum().item(), weight.grad.tolist()) == (4, [[1, 1], [1, 1]])
+    (other + again).sum().backward()
+    assert ((other + again).sum().item(), weight.grad.tolist()) == (8, [[2, 2], [2, 2]])
 
 
 def test_a_sparse_gradient_flows_back():
@@ -199,15 +193,15 @@ W = torch.ones(2, requires_grad=True)
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda: hr.to_device([W, torch.eye(2).to_sparse()]), "x[1] cannot be moved: its layout"),
-        (lambda: hr.to_device([torch.eye(2).to_sparse_csr()]), "x[0] cannot be moved: its layout"),
+        (
+            lambda: hr.to_host([torch.eye(2).to_sparse()], like="numpy"),
+            "x[0] cannot be moved: it is",
+        ),
+        (lambda: hr.stack([torch.eye(2).to_sparse()]), "frames[0] is a sparse"),
         (
             lambda: hr.to_device({"w": torch.empty(2, device="meta")}),
             "x['w'] cannot be moved: it is on meta",
         ),
-        (lambda: hr.to_device(torch.nested.nested_tensor([W.detach()])), "it is a nested tensor"),
-        (lambda: hr.to_device(torch.quantize_per_tensor(W, 1, 0, torch.qint8)), "it is quantized"),
-        (lambda: torch.vmap(hr.to_device)(torch.eye(2)), "x cannot be moved"),
         (lambda: hr.to_device(np.zeros(1, "M8[s]"), like="torch"), "PyTorch has no datetime64[s]"),
         (lambda: hr.to_host([W], like="numpy"), "x[0] cannot be moved: NumPy would cut it"),
         (lambda: hr.to_host(W, out=torch.ones(2)), "out= would cut it from its graph"),

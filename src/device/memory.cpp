@@ -17,6 +17,11 @@ std::optional<int> device_of(const void* address) {
   });
 }
 
+bool is_pinned(const void* address) {
+  return api_call("is_pinned", 0,
+                  [address] { return the_driver().describe(address).kind == memory_kind::pinned; });
+}
+
 struct device_buffer::state {
   owned_handle memory;
   std::size_t bytes = 0;

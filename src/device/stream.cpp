@@ -56,9 +56,9 @@ void stream_ref::synchronize() const {
   if (failure) std::rethrow_exception(failure);
 }
 
-bool stream_ref::capturing() const {
-  return api_call("capturing", 0, [this] {
-    const context_scope scope(the_driver().context_for(handle_, resolve_gpu({})));
+bool stream_ref::capturing(std::optional<int> device) const {
+  return api_call("capturing", 0, [&] {
+    const context_scope scope(the_driver().context_for(handle_, resolve_gpu(device)));
     return the_driver().capturing(handle_);
   });
 }

@@ -114,6 +114,14 @@ void flight::check_context() const {
 
 }  // namespace detail
 
+// Not an `api_call`, which would keep the children of a process that has no GPU yet from using one.
+bool has_pending_write(const void* data, std::size_t bytes) {
+  if (detail::forked()) return false;
+  detail::write_list found;
+  detail::pending_write::find({.span = detail::addresses(data, bytes)}, found);
+  return !found.empty();
+}
+
 transfer::transfer() noexcept = default;
 transfer::transfer(std::unique_ptr<detail::flight> flight) noexcept : flight_(std::move(flight)) {}
 transfer::transfer(transfer&&) noexcept = default;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <thread>
 #include <utility>
 
@@ -63,12 +62,12 @@ struct alignas(128) pending_write::shard {
 };
 
 /// The threads of a queue list and complete a million writes a second, so there is no single lock.
-/// A write within one block of addresses goes to that block's shard, and any other to `spanning`.
+/// A write no longer than a block of addresses goes to the shard of the block in which it starts.
 struct pending_write::registry {
-  static constexpr std::size_t block_bytes = 1 * MiB;
+  static constexpr std::size_t block_bytes = 64 * KiB;
 
-  std::array<shard, 64> by_block;
-  shard spanning;
+  std::array<shard, 256> by_block;
+  shard long_writes;
 
   /// Null until a write is listed. It is never destroyed, since a static `transfer` may use it.
   static constinit inline std::atomic<registry*> instance{nullptr};
@@ -82,25 +81,23 @@ struct pending_write::registry {
   }
 
   /// Hashed, because the heaps of different threads are aligned alike.
-  static std::size_t index_of(std::size_t block) { return (block * 0x9E3779B97F4A7C15U) >> 58U; }
+  shard& shard_of(std::size_t block) { return by_block[(block * 0x9E3779B97F4A7C15U) >> 56U]; }
 
   shard& home_of(extent span) {
-    const std::size_t block = span.offset / block_bytes;
-    return block == (span.end() - 1) / block_bytes ? by_block[index_of(block)] : spanning;
+    return span.size <= block_bytes ? shard_of(span.offset / block_bytes) : long_writes;
   }
 
+  /// A write may occur more than once.
   write_list overlapping(extent span) {
-    const std::size_t first = span.offset / block_bytes;
+    const std::size_t first = std::max<std::size_t>(span.offset / block_bytes, 1) - 1;
     const std::size_t last = (span.end() - 1) / block_bytes;
-    std::uint64_t shards = last - first < by_block.size() ? 0 : UINT64_MAX;
-    for (std::size_t block = first; shards != UINT64_MAX && block <= last; ++block) {
-      shards |= std::uint64_t{1} << index_of(block);
-    }
     write_list found;
-    for (; shards != 0; shards &= shards - 1) {
-      by_block[static_cast<std::size_t>(std::countr_zero(shards))].collect(span, found);
+    if (last - first < by_block.size()) {
+      for (std::size_t block = first; block <= last; ++block) shard_of(block).collect(span, found);
+    } else {
+      for (shard& each : by_block) each.collect(span, found);
     }
-    spanning.collect(span, found);
+    long_writes.collect(span, found);
     return found;
   }
 };

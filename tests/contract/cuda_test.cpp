@@ -141,9 +141,11 @@ TEST_F(Cuda, SpansReservationsThatLieSideBySide) {
 
   auto* const seam = reinterpret_cast<std::byte*>(base + half);
   hr::copy(seam - (size / 2), sent.data(), size);
+  cudaDeviceSynchronize();
   EXPECT_TRUE(same(read_device(seam - (size / 2), size), sent));
   hr::copy(hr::view(seam + 49, hr::dtype::u8, {100}, hr::byte_strides{-1}),
            hr::view(sent.data(), hr::dtype::u8, {100}));
+  cudaDeviceSynchronize();
   EXPECT_TRUE(same(read_device(seam - 50, 100), bytes(sent.rend() - 100, sent.rend())));
   hr::engine engine;
   EXPECT_TRUE(shaped_trips(engine, seam - MiB - 256, hr::stream(), true));

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from .. import _core
 from .._device_array import DeviceArray
-from .._places import parse_gpu
+from .._places import HOST, checked_gpu, parse_device, parse_gpu
 from .base import Framework
 
 _ARRAY_CLASSES = {"torch": "Tensor", "numpy": "ndarray", "cupy": "ndarray"}
@@ -41,6 +41,13 @@ def for_results(like: str | None, *, on_host: bool) -> Framework | None:
     return named("numpy" if like != "torch" and _core.is_emulated() else like)
 
 
+def for_device(like: str | None, device: int | None) -> Framework | None:
+    """For a call that uploads. On "cpu", NumPy stands in for the libraries of the GPU."""
+    if device != HOST:
+        return for_results(like, on_host=False)
+    return for_results("numpy" if like in ("cupy", "jax") else like, on_host=True)
+
+
 def with_streams() -> list[Framework]:
     """Those that the program has loaded, and that have a current stream."""
     return [named(name) for name in ("torch", "cupy") if sys.modules.get(name) is not None]
@@ -58,3 +65,11 @@ def current_device() -> int:
 def resolve_gpu(device: object) -> int:
     gpu = parse_gpu(device)
     return current_device() if gpu is None else gpu
+
+
+def resolve_device(device: object) -> int:
+    """A GPU's number, or `HOST`."""
+    number = parse_device(device)
+    if number is None:
+        return current_device()
+    return number if number == HOST else checked_gpu(number)

@@ -17,7 +17,16 @@ class Traits(NamedTuple):
     big_endian: bool = False
     tracked: bool = False  # Autograd follows them.
     lazy: bool = False  # Their memory does not hold their values as they are.
-    moves_itself: bool = False  # Only the framework knows what they are made of.
+    opaque: bool = False  # Only the framework can read them, or it has to see every use of them.
+    subclass: bool = False  # Only their own `.to()` makes results of their type.
+
+
+class Hold(NamedTuple):
+    """What keeps the memory of some arrays alive during an asynchronous copy."""
+
+    owners: object
+    checks: tuple[Callable[[], None], ...] = ()  # Each raises if memory was lost after all.
+    is_safe: bool = True  # If not, the copy has to be done during the call.
 
 
 class Framework:
@@ -27,20 +36,18 @@ class Framework:
     way: Any = None  # How `_core.locate` finds the memory of its plain arrays.
     # Whether results can be made for any stream, and then be shared with others.
     shares_results = False
-    # (array, shape, strides in elements): another dense array on the same memory.
-    alias: Callable[[Any, Shape, Shape], Any] | None = None
 
-    def reader(self, sample: Any) -> tuple[Any, Probes]:
-        """The way to arrays of this type, and functions whose results decide their `traits`."""
+    def reader(self, sample: Any, *, careful: bool) -> tuple[Any, Probes]:
+        """The way to arrays of this type, and functions whose results decide their `traits`.
+
+        A `careful` way may be slower, and is asked for when the other one has failed.
+        """
         return self.way, (lambda array: array.dtype,)
 
     def traits(self, arrays: Sequence[Any]) -> Traits:
         dtype = arrays[0].dtype
         element = _elements.from_numpy(dtype)
         return Traits(element, big_endian=element.numpy is None and not dtype.isnative)
-
-    def why_unreadable(self, array: Any) -> str | None:
-        return None
 
     def stored_as(self, element: Element) -> Element:
         """The type of a result that is to have `element`. Raises TypeError if there is none."""
@@ -74,9 +81,20 @@ class Framework:
     def share(self, arrays: Sequence[Any], device: int, stream: int) -> None:
         """Keeps their memory from being reused before `stream` is done with it."""
 
-    def owners(self, arrays: Sequence[Any]) -> object:
-        """What keeps their memory alive."""
-        return arrays
+    def hold(self, arrays: Sequence[Any], device: int) -> Hold:
+        return Hold(arrays)
+
+    def packs(self, element: Element) -> bool:
+        """Whether it stores several such elements in a byte, so that only `send` can fill them."""
+        return False
+
+    def send(self, array: Any, device: int, element: Element) -> Any:
+        """A new array, by the library's own means."""
+        raise NotImplementedError
+
+    def alias(self, result: Any, source: Any, dense: bool) -> Any:
+        """Another array on the memory of `result`, for a `source` that is tied to its source."""
+        raise NotImplementedError
 
     def note_writes(self, arrays: Sequence[Any]) -> None:
         """Tells the framework that they change behind its back."""

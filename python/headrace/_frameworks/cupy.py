@@ -20,16 +20,11 @@ def _empty(shape: Shape, strides: Shape, dtype: Any) -> Any:
     return cupy.ndarray(shape, dtype, memory, in_bytes(strides, dtype.itemsize))
 
 
-def _alias(array: Any, shape: Shape, strides: Shape) -> Any:
-    return cupy.ndarray(shape, array.dtype, array.data, in_bytes(strides, array.itemsize))
-
-
 class CuPy(Framework):
     """Its pool cannot be told of a second stream, so results always belong to the current one."""
 
     name = "CuPy"
     way = staticmethod(_locate)
-    alias = staticmethod(_alias)
 
     def stored_as(self, element: Element) -> Element:
         try:

@@ -17,6 +17,13 @@ def _locate(array: Any) -> _core.Array:
     return _core.Array(address, size, array.shape, c_strides(array.shape, size), device)
 
 
+def _gpu(device: int) -> Any:
+    for each in jax.local_devices(backend="cuda"):
+        if each.local_hardware_id == device:
+            return each
+    raise ValueError(f"JAX does not use GPU {device} in this process")
+
+
 class Jax(Framework):
     """A result is filled after JAX has made it, and before anyone else sees it."""
 
@@ -24,22 +31,26 @@ class Jax(Framework):
     way = staticmethod(_locate)
 
     def stored_as(self, element: Element) -> Element:
+        if self.packs(element):
+            return element
         if element.kind == "V":
             raise TypeError(f"JAX has no {element.name}")
         return _elements.from_numpy(jax.dtypes.canonicalize_dtype(self.dtype(element)))
 
+    def packs(self, element: Element) -> bool:
+        return element.numpy is not None and element.numpy.type.__module__ == "ml_dtypes"
+
+    def send(self, array: Any, device: int, element: Element) -> Any:
+        return jax.device_put(array, _gpu(device)).block_until_ready()
+
     def allocating(
         self, device: int, stream: int | None
     ) -> contextlib.AbstractContextManager[Empty]:
-        gpus = [
-            each for each in jax.local_devices(backend="cuda") if each.local_hardware_id == device
-        ]
-        if not gpus:
-            raise ValueError(f"JAX does not use GPU {device} in this process")
+        gpu = _gpu(device)
 
         def empty(shape: Shape, strides: Shape, dtype: Any) -> Any:
             with jax.ensure_compile_time_eval():
-                return jax.numpy.empty(shape, dtype, device=gpus[0]).block_until_ready()
+                return jax.numpy.empty(shape, dtype, device=gpu).block_until_ready()
 
         return contextlib.nullcontext(empty)
 

@@ -36,17 +36,10 @@ def _empty(shape: Shape, strides: Shape, dtype: Any) -> Any:
     return np.ndarray(shape, dtype, strides=in_bytes(strides, dtype.itemsize))
 
 
-def _alias(array: Any, shape: Shape, strides: Shape) -> Any:
-    address, size = _core.locate(array, None).address, array.itemsize
-    memory = _core.Array(address, size, shape, in_bytes(strides, size), HOST)
-    return view_of(memory, array.dtype, array)
-
-
 class NumPy(Framework):
     name = "NumPy"
-    alias = staticmethod(_alias)
 
-    def reader(self, sample: Any) -> tuple[Any, Probes]:
+    def reader(self, sample: Any, *, careful: bool) -> tuple[Any, Probes]:
         if type(sample) is not np.ndarray and isinstance(sample, np.ma.MaskedArray):
             raise TypeError("its mask would be lost; move .data and .mask, or .filled()")
         return None, (operator.attrgetter("dtype"),)

@@ -22,21 +22,12 @@ def empty_on(device: int, shape: Shape, strides: Shape, element: Element) -> Dev
     return DeviceArray._over(memory, element, buffer)
 
 
-def _alias(array: DeviceArray, shape: Shape, strides: Shape) -> DeviceArray:
-    old = array._memory
-    memory = _core.Array(
-        old.address, old.item_bytes, shape, in_bytes(strides, old.item_bytes), old.device
-    )
-    return DeviceArray._over(memory, array._element, array._owner)
-
-
 class Own(Framework):
     name = "DeviceArray"
     way = operator.attrgetter("_memory")
     shares_results = True  # Freeing one waits for every stream.
-    alias = staticmethod(_alias)
 
-    def reader(self, sample: Any) -> tuple[Any, Probes]:
+    def reader(self, sample: Any, *, careful: bool) -> tuple[Any, Probes]:
         return self.way, (operator.attrgetter("_element"),)
 
     def traits(self, arrays: Sequence[Any]) -> Traits:

@@ -10,8 +10,9 @@ import torch
 from .. import _core, _elements
 from .._elements import Element
 from .._places import HOST, LEGACY_STREAM
-from . import own
-from .base import Empty, Framework, Probes, Shape, Traits, in_bytes
+from .._tracing import is_tracing
+from . import own, torch_storage
+from .base import Empty, Framework, Hold, Probes, Shape, Traits, in_bytes
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _EXCHANGE_API = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
@@ -23,15 +24,35 @@ _REQUIRES_GRAD = operator.attrgetter("requires_grad")
 
 
 def _locate(tensor: Any) -> _core.Array:
-    if tensor.is_quantized or not (tensor.is_cpu or tensor.is_cuda):
+    if not _is_readable(tensor):
         raise ValueError("it is not a plain tensor")
     size = tensor.element_size()
     strides = in_bytes(tensor.stride(), size)
     return _core.Array(tensor.data_ptr(), size, tensor.shape, strides, tensor.get_device())
 
 
+def _locate_carefully(tensor: Any) -> _core.Array:
+    if _is_readable(tensor):
+        return _locate(tensor)
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise ValueError(f"it is on {tensor.device}, which is neither the host nor a CUDA GPU")
+    return _locate_nothing(tensor)
+
+
 def _locate_nothing(tensor: Any) -> _core.Array:
     return _core.Array(0, 0, (), (), tensor.device.index if tensor.is_cuda else HOST)
+
+
+def _is_readable(tensor: Any) -> bool:
+    """Whether its elements lie in memory, where its strides say."""
+    return bool(
+        (tensor.is_cpu or tensor.is_cuda)
+        and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and not isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
+        and tensor.layout == torch.strided
+        and not (tensor.is_quantized or tensor.is_nested or tensor._is_zerotensor())
+        and torch._C._has_storage(tensor)
+    )
 
 
 def _empty_on(device_type: str) -> Empty:
@@ -71,38 +92,31 @@ class PyTorch(Framework):
     name = "PyTorch"
     way = _EXCHANGE_API if _core.is_exchange_api(_EXCHANGE_API) else staticmethod(_locate)
     shares_results = True
-    alias = staticmethod(lambda tensor, shape, strides: tensor.as_strided(shape, strides).detach())
 
-    def reader(self, sample: Any) -> tuple[Any, Probes]:
-        if type(sample) not in _PLAIN:
+    def reader(self, sample: Any, *, careful: bool) -> tuple[Any, Probes]:
+        if is_tracing():
             return _locate_nothing, (_DTYPE,)
         probes: Probes = (_DTYPE, torch.Tensor.is_neg)
         if torch.is_grad_enabled():
             probes += (_REQUIRES_GRAD,)
+        if careful or type(sample) not in _PLAIN:
+            return _locate_carefully, (*probes, _is_readable)
         return self.way, probes
 
     def traits(self, arrays: Sequence[Any]) -> Traits:
         first = arrays[0]
         element = _elements.from_torch(first.dtype)
-        if type(first) not in _PLAIN:
-            return Traits(element, moves_itself=True)
         tracked = first.requires_grad and torch.is_grad_enabled()
+        if is_tracing() or not _is_readable(first):
+            return Traits(element, tracked=tracked, opaque=True)
         if torch.autograd.forward_ad._current_level >= 0:
             unpack = torch.autograd.forward_ad.unpack_dual
             tracked = tracked or any(unpack(each).tangent is not None for each in arrays)
         lazy = first.is_neg() or (element.kind == "c" and any(map(torch.Tensor.is_conj, arrays)))
-        return Traits(element, tracked=tracked, lazy=lazy)
+        return Traits(element, tracked=tracked, lazy=lazy, subclass=type(first) not in _PLAIN)
 
-    def why_unreadable(self, array: Any) -> str | None:
-        if array.is_nested:
-            return "it is a nested tensor; move its parts, or a padded one"
-        if array.layout != torch.strided:
-            return f"its layout is {array.layout}; move its parts, or .to_dense()"
-        if array.is_quantized:
-            return "it is quantized; move .int_repr() or .dequantize()"
-        if not (array.is_cpu or array.is_cuda):
-            return f"it is on {array.device}, which is neither the host nor a CUDA GPU"
-        return None
+    def is_plain(self, tensor: Any) -> bool:
+        return type(tensor) in _PLAIN and (tensor.is_meta or _is_readable(tensor))
 
     def dtype(self, element: Element) -> Any:
         dtype = getattr(torch, element.name, None)
@@ -142,16 +156,27 @@ class PyTorch(Framework):
             for each in arrays:
                 each.record_stream(user)
 
-    def owners(self, arrays: Sequence[Any]) -> object:
-        # A tensor can be given other memory, as `module.to` does.
-        return list(map(torch.Tensor.untyped_storage, arrays))
+    def hold(self, arrays: Sequence[Any], device: int) -> Hold:
+        if device == HOST:
+            return torch_storage.hold_host_memory(arrays)
+        # A tensor can be given another storage, as `module.to` does.
+        return Hold(list(map(torch.Tensor.untyped_storage, arrays)))
+
+    def send(self, array: Any, device: int, element: Element) -> Any:
+        """Quantized tensors and some subclasses refuse a `dtype`, even their own."""
+        cast = {} if array.dtype == self.dtype(element) else {"dtype": self.dtype(element)}
+        moved = array.to(self.device(device), **cast)
+        return array.clone() if moved is array else moved
+
+    def alias(self, result: Any, source: Any, dense: bool) -> Any:
+        return (result.as_strided(source.shape, source.stride()) if dense else result).detach()
 
     def note_writes(self, arrays: Sequence[Any]) -> None:
         for each in arrays:
             torch.autograd.graph.increment_version(each)
 
     def resolved(self, tensor: Any) -> Any:
-        return tensor.detach().resolve_conj().resolve_neg()
+        return tensor.detach().as_subclass(torch.Tensor).resolve_conj().resolve_neg()
 
     def cast(self, array: Any, element: Element) -> Any:
         if not isinstance(array, torch.Tensor):

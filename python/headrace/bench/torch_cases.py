@@ -23,14 +23,14 @@ _ROTATION_BYTES = 512 * MIB  # Of host memory, so that no input comes from the l
 _random = np.random.default_rng(1)
 
 
-def _noise(shape: Any, dtype: Any = torch.float32) -> Any:
+def noise(shape: Any, dtype: Any = torch.float32) -> Any:
     made = torch.empty(shape, dtype=dtype)
     raw = made.reshape(-1).view(torch.uint8).numpy()
     raw[:] = _random.bit_generator.random_raw(-(-raw.size // 8)).view(np.uint8)[: raw.size]
     return made
 
 
-def _settle() -> None:
+def settle() -> None:
     if not EMULATED:
         torch.cuda.synchronize()
 
@@ -58,7 +58,7 @@ def _upload(
         return bool(right and all(each.device.type == GPU for each in tensors))
 
     size = references[0].numel()
-    return Case(size, _offered(contenders), lambda run: inputs[run % len(inputs)], check, _settle)
+    return Case(size, offered(contenders), lambda run: inputs[run % len(inputs)], check, settle)
 
 
 def _download(host: Any, contenders: dict[str, Callable[[Any], Any]]) -> Case:
@@ -74,10 +74,10 @@ def _download(host: Any, contenders: dict[str, Callable[[Any], Any]]) -> Case:
         return right
 
     size = sum(each.nbytes for each in _tensors(host))
-    return Case(size, _offered(contenders), lambda _: on_gpu, check, _settle)
+    return Case(size, offered(contenders), lambda _: on_gpu, check, settle)
 
 
-def _offered(contenders: dict[str, Callable[[Any], Any]]) -> dict[str, Callable[[Any], Any]]:
+def offered(contenders: dict[str, Callable[[Any], Any]]) -> dict[str, Callable[[Any], Any]]:
     return {"headrace": contenders["headrace"]} if EMULATED else contenders
 
 
@@ -106,7 +106,7 @@ def _state_dict(model: str) -> Callable[[], dict[str, Any]]:
 
         with torch.device("meta"):
             shapes = resnet50().state_dict()
-    return lambda: {name: _noise(each.shape, each.dtype) for name, each in shapes.items()}
+    return lambda: {name: noise(each.shape, each.dtype) for name, each in shapes.items()}
 
 
 def _tensordict(*, up: bool) -> dict[str, Callable[[Any], Any]]:
@@ -138,15 +138,15 @@ def large_up() -> Iterator[Case]:
         "framework": lambda x: x.cuda(),
         "pinned": lambda x: x.pin_memory().cuda(),
     }
-    yield _upload(_copies(lambda: _noise(128 * MIB)), contenders)
+    yield _upload(_copies(lambda: noise(128 * MIB)), contenders)
 
 
 def large_down() -> Iterator[Case]:
-    yield _download(_noise(128 * MIB), {"headrace": hr.to_host, "framework": lambda x: x.cpu()})
+    yield _download(noise(128 * MIB), {"headrace": hr.to_host, "framework": lambda x: x.cpu()})
 
 
 def large_down_out() -> Iterator[Case]:
-    host = _noise(128 * MIB)
+    host = noise(128 * MIB)
     outs = itertools.cycle([torch.zeros_like(host) for _ in range(2)])
     pinned = itertools.cycle([torch.zeros(host.shape, pin_memory=not EMULATED) for _ in range(2)])
     contenders = {
@@ -171,18 +171,18 @@ def model_down(model: str) -> Iterator[Case]:
 
 def small_tensors(count: int) -> Iterator[Case]:
     rows = count // 100 if EMULATED else count
-    inputs = _copies(lambda: [each.clone() for each in _noise((rows, 1024))])
+    inputs = _copies(lambda: [each.clone() for each in noise((rows, 1024))])
     yield _upload(inputs, {"headrace": hr.to_device, "framework": _one_by_one})
 
 
 def tiny_tensor() -> Iterator[Case]:
-    yield _upload([_noise(1024)], {"headrace": hr.to_device, "framework": lambda x: x.cuda()})
+    yield _upload([noise(1024)], {"headrace": hr.to_device, "framework": lambda x: x.cuda()})
 
 
 def safetensors_file() -> Iterator[Case]:
     from safetensors.torch import load_file, save_file
 
-    weights = {f"layer{n:03}": _noise((4 * MIB // 1024, 1024)) for n in range(128)}
+    weights = {f"layer{n:03}": noise((4 * MIB // 1024, 1024)) for n in range(128)}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "weights.safetensors")
         save_file(weights, path)
@@ -196,7 +196,7 @@ def safetensors_file() -> Iterator[Case]:
 
 
 def take() -> Iterator[Case]:
-    table = _noise((2 * MIB, 128))
+    table = noise((2 * MIB, 128))
     ids = [torch.from_numpy(_random.integers(len(table), size=MIB // 4)) for _ in range(5)]
     contenders = {
         "headrace": lambda rows: hr.take(table, rows),
@@ -207,7 +207,7 @@ def take() -> Iterator[Case]:
 
 def stack() -> Iterator[Case]:
     side = 20 if EMULATED else 640
-    inputs = _copies(lambda: [_noise((side, side, 3), torch.uint8) for _ in range(32)])
+    inputs = _copies(lambda: [noise((side, side, 3), torch.uint8) for _ in range(32)])
 
     def convert(frames: Any) -> Any:
         planes = frames.to(GPU).permute(0, 3, 1, 2)

@@ -15,7 +15,7 @@ void* stream_table::add_stream(int gpu, stream_kind kind) {
                 [](const auto& s) { return s.second.destroyed && s.second.end.reached(); });
   stream_state made = new_stream(gpu);
   made.kind = kind;
-  const std::uintptr_t handle = per_thread_stream + made.id;
+  const std::uintptr_t handle = made.id * 4096;  // Like an address, as a real handle is.
   streams_[{handle, 0, 0}] = made;
   return reinterpret_cast<void*>(handle);
 }

@@ -1,0 +1,199 @@
+"""How each kind of container is taken apart, and how one like it is built around other values."""
+
+import collections
+import copy
+import dataclasses
+import sys
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from ._leaves import BYTES_LIKE
+
+MAPPING, SEQUENCE, NAMESPACE = "mapping", "sequence", "namespace"
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Attribute:
+    """The key of an attribute, which a container may have besides its items."""
+
+    name: str
+
+
+class Contents(NamedTuple):
+    kind: str
+    keys: Sequence[Any]  # Those of the items come first.
+    values: list[Any]
+    items: int
+    store: str | None = None  # The attribute in which a user's class keeps its items.
+    stays: int | None = None  # The position of an array that must not move.
+
+    def step(self, position: int) -> str:
+        key = self.keys[position]
+        return f".{key.name}" if isinstance(key, Attribute) else f"[{key!r}]"
+
+
+def contents_of(value: Any) -> Contents | None:
+    """None for anything that is no container."""
+    cls = type(value)
+    if cls is dict:
+        return Contents(MAPPING, list(value), list(value.values()), len(value))
+    if cls is list or cls is tuple:
+        return Contents(SEQUENCE, range(len(value)), list(value), len(value))
+    keys: list[Any]
+    if isinstance(value, Mapping):
+        kind, keys = MAPPING, list(value.keys())
+        values = [value[key] for key in keys]
+    elif isinstance(value, (Sequence, set, frozenset)) and not isinstance(value, BYTES_LIKE):
+        kind, values = SEQUENCE, list(value)
+        keys = list(range(len(values)))
+    elif _is_namespace(value):
+        kind, keys, values = NAMESPACE, [], []
+    else:
+        return None
+
+    items, attributes = len(keys), _attributes(value)
+    store = None
+    if kind != NAMESPACE and not isinstance(value, (dict, list, tuple)):
+        store = next((name for name, each in attributes.items() if _holds(each, values)), None)
+        if store is None and not _mirrors(attributes, keys, values):
+            attributes = {}  # They are whatever the class derives its items from.
+    named = dict(zip(keys, values, strict=True)) if attributes and kind == MAPPING else {}
+    for name, each in attributes.items():
+        if name != store and (name not in named or named[name] is not each):
+            keys.append(Attribute(name))
+            values.append(each)
+    # PyTorch needs the `batch_sizes` of such a sequence on the host.
+    packed = getattr(sys.modules.get("torch.nn.utils.rnn"), "PackedSequence", ())
+    return Contents(kind, keys, values, items, store, 1 if isinstance(value, packed) else None)
+
+
+def refilled(container: Any, contents: Contents, values: list[Any]) -> Any:
+    """A container of the same type, with `values` in the places of the old ones.
+
+    A constructor may take anything, so it is the last resort. TypeError says that it failed too.
+    """
+    cls = type(container)
+    if cls is list:
+        return values
+    if cls is dict:
+        return dict(zip(contents.keys, values, strict=True))
+    if cls is tuple:
+        return tuple(values)
+    keys, items = contents.keys[: contents.items], values[: contents.items]
+    attributes = _attributes(container)
+    if isinstance(container, tuple):
+        made = cls(items) if hasattr(cls, "n_fields") else tuple.__new__(cls, items)
+        if attributes:
+            vars(made).update(attributes)
+    elif isinstance(container, (dict, list)):
+        made = _filled_copy(container, keys, items)
+    elif contents.store is not None:
+        made = copy.copy(container)
+        store = attributes[contents.store]
+        inner = contents_of(store)
+        assert inner is not None
+        new_store = refilled(store, inner, items + inner.values[inner.items :])
+        object.__setattr__(made, contents.store, new_store)
+    elif contents.kind == NAMESPACE or _mirrors(attributes, keys, contents.values):
+        made = copy.copy(container)
+    else:
+        made = _constructed(container, contents, items)
+
+    for key, old, new in zip(contents.keys, contents.values, values, strict=True):
+        if isinstance(key, Attribute):
+            object.__setattr__(made, key.name, new)
+        elif key in attributes and attributes[key] is old and key != contents.store:
+            object.__setattr__(made, key, new)  # The item is an attribute as well.
+    return made
+
+
+def updated(container: Any, keys: Sequence[Any], values: list[Any]) -> bool:
+    """Puts `values` into a container in place. False if it is immutable, or has other items."""
+    contents = contents_of(container)
+    assert contents is not None
+    old = dict(zip(contents.keys, contents.values, strict=True))
+    if not set(contents.keys[: contents.items]) <= set(keys):
+        return False
+    try:
+        for key, value in zip(keys, values, strict=True):
+            if key in old and old[key] is value:
+                continue
+            if isinstance(key, Attribute):
+                setattr(container, key.name, value)
+            else:
+                container[key] = value
+    except (AttributeError, IndexError, TypeError):
+        return False
+    return True
+
+
+def _is_namespace(value: Any) -> bool:
+    arguments = getattr(sys.modules.get("argparse"), "Namespace", ())
+    cls = type(value)
+    return (
+        isinstance(value, (SimpleNamespace, arguments))
+        or dataclasses.is_dataclass(cls)
+        or hasattr(cls, "__attrs_attrs__")
+    )
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """Those in `__dict__` and those in slots."""
+    state: Any = object.__getstate__(value)
+    in_dict, in_slots = state if isinstance(state, tuple) else (state, None)
+    return {**(in_dict or {}), **(in_slots or {})}
+
+
+def _holds(store: Any, values: list[Any]) -> bool:
+    """Whether an attribute has exactly these objects as its items."""
+    if not isinstance(store, (dict, list, tuple, collections.deque)) or len(store) != len(values):
+        return False
+    stored = store.values() if isinstance(store, dict) else store
+    return all(one is other for one, other in zip(stored, values, strict=True))
+
+
+def _mirrors(attributes: dict[str, Any], keys: Sequence[Any], values: list[Any]) -> bool:
+    """Whether a mapping keeps each of its items as the attribute of that name."""
+    pairs = zip(keys, values, strict=False)
+    return bool(keys) and all(key in attributes and attributes[key] is each for key, each in pairs)
+
+
+def _filled_copy(container: Any, keys: Sequence[Any], items: list[Any]) -> Any:
+    """For a subclass of dict or list, which may forbid assignment, or convert what is assigned."""
+    base: Any = next(
+        each for each in (collections.OrderedDict, dict, list) if isinstance(container, each)
+    )
+    made = base.__new__(type(container))
+    if isinstance(container, collections.defaultdict):
+        made.default_factory = container.default_factory
+    if base is list:
+        list.extend(made, items)
+    else:
+        for key, item in zip(keys, items, strict=True):
+            base.__setitem__(made, key, item)
+    if getattr(container, "__dict__", None) is container:  # Its items are its attributes.
+        object.__setattr__(made, "__dict__", made)
+    else:
+        for name, each in _attributes(container).items():
+            object.__setattr__(made, name, each)
+    return made
+
+
+def _constructed(container: Any, contents: Contents, items: list[Any]) -> Any:
+    cls = type(container)
+    if isinstance(container, collections.deque):
+        made = copy.copy(container)
+        made.clear()
+        made.extend(items)
+        return made
+    is_mapping = contents.kind == MAPPING
+    try:
+        made = cls(dict(zip(contents.keys, items, strict=False)) if is_mapping else items)
+        kept = list(made.values() if is_mapping else made)
+    except Exception:  # The class is the user's own, and may raise anything.
+        kept = []
+    if sorted(map(id, kept)) != sorted(map(id, items)):
+        plain = "dict" if is_mapping else "list"
+        raise TypeError(f"a {cls.__name__} cannot be built from its items; pass a {plain} of them")
+    return made

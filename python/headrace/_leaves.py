@@ -1,0 +1,96 @@
+"""What a value in a nest is: an array, plain data, or an object that may have arrays inside."""
+
+import array
+import collections
+import datetime
+import enum
+import gc
+import numbers
+import os
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from . import _frameworks
+
+ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None)})
+BUILT_IN_CONTAINERS = frozenset({dict, list, tuple})
+# Sequences whose items are never arrays.
+BYTES_LIKE = (str, bytes, bytearray, memoryview, range, array.array, collections.UserString)
+
+_CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
+_VALUES = (str, bytes, range, numbers.Number, enum.Enum, os.PathLike, datetime.date)
+_PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__array_interface__")
+_DEEPEST_OBJECT = 4  # How many objects deep `arrays_inside` looks.
+
+
+def loaded(module: str, name: str) -> Any:
+    """A class for `isinstance`, which nothing has if its module is not imported."""
+    return getattr(sys.modules.get(module), name, ())
+
+
+def is_constant(value: object) -> bool:
+    """Whether it holds no arrays, and the program is not expected to change it."""
+    of_frameworks = (
+        loaded("numpy", "generic"),
+        loaded("torch", "dtype"),
+        loaded("torch", "device"),
+    )
+    return type(value) in ATOMS or isinstance(value, (_CODE, _VALUES, of_frameworks))
+
+
+def shares_memory(value: object) -> bool:
+    """Whether it is an array whose memory Headrace can reach."""
+    cls = type(value)
+    if cls in ATOMS or cls in BUILT_IN_CONTAINERS:
+        return False
+    if _frameworks.of_type(cls) is not None:
+        return True
+    if isinstance(value, (type, loaded("numpy", "generic"))):
+        return False
+    own = getattr(value, "__dict__", ())
+    return any(hasattr(cls, name) or name in own for name in _PROTOCOLS)
+
+
+def is_table(value: object) -> bool:
+    """Whether NumPy can only convert it, as it does a DataFrame or an HDF5 dataset."""
+    if not hasattr(type(value), "__array__") or has_own_to(value):
+        return False
+    return not (is_constant(value) or shares_memory(value))
+
+
+def is_array(value: object) -> bool:
+    return shares_memory(value) or is_table(value)
+
+
+def is_metadata(value: Any) -> bool:
+    """Whether it is an array of no numbers, or an image. In a nest, these stay as they are."""
+    if isinstance(value, loaded("numpy", "ndarray")):
+        return bool(value.dtype.hasobject or value.dtype.kind in "SU")
+    if is_table(value):
+        return getattr(getattr(value, "dtype", None), "kind", None) in ("O", "S", "U", "T")
+    return isinstance(value, loaded("PIL.Image", "Image"))
+
+
+def arrays_inside(value: object) -> Iterator[Any]:
+    """The arrays that an object refers to, through any containers and a few other objects."""
+    seen = {id(value)}
+    unsearched = collections.deque([(value, 0)])
+    while unsearched:
+        holder, depth = unsearched.popleft()
+        if is_array(holder):
+            if not is_metadata(holder):
+                yield holder
+            continue
+        depth += type(holder) not in BUILT_IN_CONTAINERS
+        if depth > _DEEPEST_OBJECT:
+            continue
+        for inner in gc.get_referents(holder):
+            if id(inner) not in seen and not is_constant(inner):
+                seen.add(id(inner))
+                unsearched.append((inner, depth))
+
+
+def has_own_to(value: object) -> bool:
+    return callable(getattr(type(value), "to", None))

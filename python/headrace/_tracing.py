@@ -1,0 +1,46 @@
+"""Keeps PyTorch's tracers and compiler from taking the result of a copy for a constant."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def is_tracing() -> bool:
+    """Whether a tracer or a `torch.func` transform has to see every operation on a tensor."""
+    torch: Any = sys.modules.get("torch")
+    if torch is None:
+        return False
+    if torch._C._is_tracing() or torch._C._are_functorch_transforms_active():
+        return True
+    if not (torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack()):
+        return False
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    is_fake = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+    return is_fake or (proxies is not None and proxies.get_proxy_mode() is not None)
+
+
+def refuse_tracing(function: str) -> None:
+    if is_tracing():
+        raise TypeError(
+            f"{function} cannot run under a tracer or a torch.func transform, which would take its "
+            "result for a constant; call it outside, or use to_device"
+        )
+
+
+def uncompiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Has `torch.compile` break its graph around a function. It does not import PyTorch."""
+    disabled: list[Callable[Arguments, Result]] = []
+
+    @functools.wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if "torch._dynamo" not in sys.modules:
+            return function(*args, **kwargs)
+        if not disabled:
+            disabled.append(sys.modules["torch"].compiler.disable(function))
+        return disabled[0](*args, **kwargs)
+
+    return call

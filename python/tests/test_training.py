@@ -1,0 +1,204 @@
+"""`prefetch` against a plain loop with `.to()`, and `move_` against `Module.to`."""
+
+import itertools
+import types
+
+import numpy as np
+import pytest
+import torch
+from support import GPU, fill, moved_bytes, on_gpu, pause
+from torch import nn
+from torch.utils.data import DataLoader
+
+import headrace as hr
+
+
+class Endless:
+    """Each loop goes on where the last one stopped."""
+
+    def __init__(self):
+        self.batches = iter(DataLoader(range(99)))
+
+    def __iter__(self):
+        for batch in self.batches:  # noqa: UP028
+            yield batch
+
+
+class Rewinding:
+    def __iter__(self):
+        self.numbers = itertools.count()
+        return self
+
+    def __next__(self):
+        return torch.tensor(next(self.numbers))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: DataLoader(range(9)),
+        lambda: iter(DataLoader(range(9))),
+        lambda: map(torch.tensor, range(9)),
+        Endless,
+        Rewinding,
+    ],
+)
+def test_loops_that_end_early_get_the_batches_of_plain_ones(make):
+    def seen(batches):
+        return [int(each) for _ in range(3) for each in itertools.islice(batches, 2)]
+
+    prefetched = hr.prefetch(make())
+    assert seen(prefetched) == seen(make())
+
+
+def test_an_iterator_that_the_program_also_holds_is_never_ahead():
+    shared = iter(DataLoader(range(9)))
+    seen = [int(each) for _ in range(2) for each in itertools.islice(hr.prefetch(shared), 2)]
+    assert [*seen, int(next(shared))] == [0, 1, 2, 3, 4]
+
+
+def test_a_loaders_state_is_that_of_the_batches_handed_out():
+    class Resumable:
+        done = 0
+
+        def __iter__(self):
+            for self.done in range(1, 4):
+                yield torch.tensor(self.done)
+
+        def state_dict(self):
+            return {"done": self.done}
+
+    batches = hr.prefetch(Resumable())
+    assert [(int(each), batches.state_dict()["done"]) for each in batches] == [
+        (1, 1),
+        (2, 2),
+        (3, 3),
+    ]
+
+
+class Counter:
+    value = None
+
+
+@pytest.mark.parametrize(
+    ("make", "write", "read"),
+    [
+        (list, lambda note, n: note.append(n), lambda note: note[-1]),
+        (lambda: np.array(["?"]), lambda note, n: note.fill(str(n)), lambda note: int(note[0])),
+        (types.SimpleNamespace, lambda note, n: setattr(note, "n", n), lambda note: note.n),
+        (Counter, lambda note, n: setattr(note, "value", n), lambda note: note.value),
+        (lambda: hr.to_device(torch.zeros(1)), torch.Tensor.fill_, int),
+    ],
+    ids=["list", "strings", "namespace", "object", "gpu-buffer"],
+)
+def test_whatever_a_loader_refills_belongs_to_its_batch(make, write, read):
+    def loader():
+        batch = {"x": torch.zeros(1), "note": make()}
+        for n in range(3):
+            batch["x"][0] = n
+            write(batch["note"], n)
+            yield batch
+
+    seen = [(int(each["x"]), read(each["note"])) for each in hr.prefetch(loader())]
+    assert seen == [(0, 0), (1, 1), (2, 2)]
+
+
+def test_a_loader_may_give_pinned_memory_that_queued_work_fills():
+    def loader():
+        for n, host in enumerate(hr.pinned_empty((3, 1), torch.uint8).zero_(), 1):
+            pause()
+            fill(host, n)
+            yield host
+
+    assert [int(each) for each in hr.prefetch(loader())] == [1, 2, 3]
+
+
+def test_a_float_dtype_leaves_a_lone_batch_of_token_ids_alone():
+    batches = hr.prefetch([torch.tensor(50257), torch.tensor(0.5)], dtype=torch.bfloat16)
+    assert [(each.item(), each.dtype) for each in batches] == [
+        (50257, torch.int64),
+        (0.5, torch.bfloat16),
+    ]
+
+
+def test_prefetch_has_the_loaders_attributes():
+    loader = DataLoader(range(8), 2)
+    batches = hr.prefetch(loader)
+    batches.timeout = 5
+    assert (batches.sampler, batches.batch_size, loader.timeout) == (loader.sampler, 2, 5)
+    assert not hasattr(batches, "state_dict")
+
+
+def test_move_runs_an_overridden_to_once_and_still_makes_one_copy():
+    class Rotary(nn.Linear):
+        calls = 0
+
+        def to(self, *args, **kwargs):
+            self.calls += 1
+            self.table = self.table.to(*args, **kwargs)
+            return super().to(*args, **kwargs)
+
+    model, before = Rotary(2, 2), hr.stats().copies
+    model.table = torch.ones(2)
+    assert hr.move_(model) is model
+    assert (model.calls, hr.stats().copies - before) == (1, 1)
+    assert on_gpu(model.weight) and "_apply" not in vars(model)
+    assert model.table.device.type == GPU
+
+
+def test_move_does_not_upload_what_an_overridden_apply_keeps():
+    table = type("HostTable", (nn.Embedding,), {"_apply": lambda self, fn: self})(100, 100)
+    model, before = nn.Sequential(table, nn.Linear(2, 2)), moved_bytes()
+    hr.move_(model)
+    assert on_gpu(model[1].weight) and not on_gpu(table.weight)
+    assert moved_bytes() - before == 6 * 4
+
+
+def test_move_tells_lightning_its_device():
+    model = pytest.importorskip("lightning").LightningModule()
+    model.layer = nn.Linear(2, 2)
+    assert hr.move_(model, "cuda:0", dtype=torch.float16).dtype == torch.float16
+    assert model.device == model.layer.weight.device and on_gpu(model.layer.weight)
+
+
+def test_move_casts_floats_only():
+    norm = hr.move_(nn.BatchNorm1d(2), dtype=torch.bfloat16)
+    assert on_gpu(norm.weight) and norm.weight.dtype == norm.running_var.dtype == torch.bfloat16
+    assert norm.num_batches_tracked.dtype == torch.int64
+
+
+def test_move_separates_two_parameters_on_one_tensor():
+    start = torch.zeros(2)
+    pair = hr.move_(nn.ParameterList([nn.Parameter(start), nn.Parameter(start)]))
+    pair[0].data += 1
+    assert pair[1].tolist() == [0, 0]
+
+
+def test_a_tied_weight_and_its_gradient_move_when_tensors_are_swapped():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+    model[1].weight = model[0].weight
+    model(torch.ones(4)).sum().backward()
+    expected = model[0].weight.grad.tolist()
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    try:
+        hr.move_(model)
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+    assert all(on_gpu(each) and on_gpu(each.grad) for each in model.parameters())
+    assert model[1].weight.grad.tolist() == expected
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_move_takes_an_optimizers_state_down_and_up(fused):
+    weight = nn.Parameter(hr.to_device(torch.ones(2)))
+    weight.grad, adam = torch.ones_like(weight), torch.optim.Adam([weight], fused=fused)
+    adam.step()
+    state = adam.state[weight]
+    assert hr.move_(adam, "cpu") is adam
+    assert not any(map(on_gpu, state.values())) and on_gpu(weight)
+    hr.move_(adam).step()
+    assert (on_gpu(state["exp_avg"]), on_gpu(state["step"]), state["step"].item()) == (
+        True,
+        fused,
+        2,
+    )

@@ -51,7 +51,10 @@ def moved_tensors(value: Any, held: list[Any], place: Any) -> list[Any] | None:
 
     shared = {id(each): each for each in held}
     try:
-        trial = copy.deepcopy(value, dict(shared))
+        # The trial must change nothing that the real run sees. A class with a `__copy__` has
+        # seen to that, and its `__deepcopy__` may clone the tensors.
+        has_own_copy = hasattr(type(value), "__copy__")
+        trial = copy.copy(value) if has_own_copy else copy.deepcopy(value, dict(shared))
         with _Intercept(place, note):
             trial.to(place)
     except Exception:  # The real run will raise it again, if it is more than the trial's fault.

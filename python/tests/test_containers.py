@@ -10,7 +10,7 @@ import types
 import numpy as np
 import pytest
 import torch
-from support import GPU, arrived, on_gpu
+from support import GPU, arrived, moved_bytes, on_gpu
 
 import headrace as hr
 
@@ -131,9 +131,10 @@ UPLOADS = {
 @pytest.mark.parametrize("kind", CONTAINERS)
 def test_a_container_arrives_as_its_own_type_in_the_one_transfer(kind, upload):
     make, tensors_of = CONTAINERS[kind]
-    sent, before = make(), hr.stats()
+    sent, before, bytes_before = make(), hr.stats(), moved_bytes()
     found = UPLOADS[upload]({"batch": sent, "other": Y})["batch"]
     assert hr.stats().copies - before.copies == 1
+    assert moved_bytes() - bytes_before >= X.nbytes + 2 * Y.nbytes
     assert type(found) is type(sent)
     assert all(map(arrived, tensors_of(found), (X, Y)))
     assert not any(map(on_gpu, tensors_of(sent)))

@@ -41,10 +41,21 @@ CONTAINERS = [
 ]
 
 
+def synchronize():
+    if EMULATED:
+        _core.Event(LEGACY, 0).wait()
+    else:
+        torch.cuda.synchronize()
+
+
 class Plain:
-    """The emulated "GPU" is the CPU to PyTorch, so this says itself when `.to()` would copy."""
+    """The emulated "GPU" is the CPU to PyTorch, so this says itself when `.to()` would copy.
+
+    It waits before each move, since `.to()` casts or packs a host tensor without waiting.
+    """
 
     def move(self, sources, to_gpu, casts, copy, outs, **_):
+        synchronize()
         if outs is not None:
             results = [out.copy_(each.tensor) for out, each in zip(outs, sources, strict=True)]
         else:
@@ -59,12 +70,15 @@ class Plain:
         return lambda: results
 
     def stack(self, frames, dtype, stream):
+        synchronize()
         return torch.stack([each.to(GPU) for each in frames]).to(dtype)
 
     def take(self, table, ids, dtype, stream):
+        synchronize()
         return table.to(GPU)[ids].to(dtype)
 
     def prefetch(self, batches):
+        synchronize()
         return [each.to(GPU, copy=True) for each in batches]
 
 
@@ -103,11 +117,8 @@ class Program:
             for _ in range(30):
                 self.dice.choice(steps)()
             self.collect()
-            self.synchronize()
+            synchronize()
         return [each.tensor.cpu() for each in self.variables + self.dropped]
-
-    def synchronize(self):
-        _core.Event(LEGACY, 0).wait() if EMULATED else torch.cuda.synchronize()
 
     def new(self, shape, dtype, on_gpu):
         values = torch.randint(50, shape, generator=self.numbers).to(dtype)
@@ -136,7 +147,7 @@ class Program:
             tensors = [each.tensor for each in sources]
             outs = [self.new(x.shape, casts.get(x.dtype, x.dtype), to_gpu) for x in tensors]
         if not to_gpu and not all(each.on_gpu for each in sources):
-            self.synchronize()  # From host to host, nothing waits for a stream.
+            synchronize()  # From host to host, nothing waits for a stream.
         finish = self.moves.move(
             sources,
             to_gpu,
@@ -161,7 +172,7 @@ class Program:
         self.collect()
         tensor, on_gpu = self.dice.choice(self.variables)
         if EMULATED or not on_gpu:
-            self.synchronize()
+            synchronize()
         tensor.add_(1)
 
     def assemble(self):

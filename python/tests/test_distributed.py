@@ -85,7 +85,8 @@ def run_rank(backend):
             with pytest.raises(ValueError, match="ranks 0 and 1 differ"):
                 hr.distributed.replicate(odd if rank == 1 else {"a": flat})
         with pytest.raises(ValueError, match="ranks 0 and 1 differ"):
-            hr.distributed.replicate([flat, mine, mine if rank == 1 else flat])
+            one, other = torch.zeros(2), torch.zeros(2)
+            hr.distributed.replicate(as_state_dict([one, other, other if rank == 1 else one]))
         with pytest.raises((TypeError, ValueError), match="its dtype is object"):
             hr.distributed.replicate(np.array([None]) if rank == 1 else flat)
         if rank != 0:

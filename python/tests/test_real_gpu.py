@@ -181,7 +181,7 @@ def test_one_nest_waits_for_the_streams_of_two_frameworks():
 def test_jax_arrays_go_up_and_come_down_as_numpy(up, down):
     jax = pytest.importorskip("jax")
     sent = [noise((900, 700), "i4").T, noise((), "f4"), noise((), "f4"), noise(0), noise(9, "?")]
-    sent += [noise(70, ml_dtypes.bfloat16), noise(70, ml_dtypes.float8_e4m3fn), noise(5, "i8")]
+    sent += [noise(70, ml_dtypes.bfloat16), noise(70, ml_dtypes.float8_e4m3fn), np.arange(5)]
     pause()
     there = up(sent, jax.devices()[0], like="jax")
     for one, found, back in zip(sent, there, down(there), strict=True):

@@ -18,25 +18,20 @@ void job::order_by_memory() {
   };
   for (const job_array& array : arrays)
     pending_write::find({.span = span_of(array)}, earlier_writes);
-  try {
-    own_writes_.reserve(arrays.size());
-    for (const job_array& array : arrays) {
-      if (array.role == operand_role::in || span_of(array).size == 0) continue;
-      own_writes_.push_back(
-          pending_write::list({.span = span_of(array)}, pending_write::by_job{.queue = queue_}));
-    }
-  } catch (...) {
-    complete_writes();
-    throw;
+  own_writes_.reserve(arrays.size());
+  for (const job_array& array : arrays) {
+    if (array.role == operand_role::in || span_of(array).size == 0) continue;
+    own_writes_.push_back(
+        pending_write::list({.span = span_of(array)}, pending_write::by_job{.queue = queue_}));
   }
 }
 
-void job::complete_writes() noexcept {
+job::~job() {
   for (const auto& write : own_writes_) write->complete();
 }
 
 bool job::finish() noexcept {
-  complete_writes();
+  for (const auto& write : own_writes_) write->mark_finished();
   body.reset();  // What the callback has captured is gone by the time anyone hears.
   if (state_.exchange(state::done) == state::has_completion) return false;
   bell_.ring();

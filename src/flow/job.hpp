@@ -23,6 +23,9 @@ class job {
 
   job(const void* queue, std::unique_ptr<job_body> work, const piece& whole) noexcept
       : body(std::move(work)), copy(whole), queue_(queue) {}
+  job(const job&) = delete;
+  job& operator=(const job&) = delete;
+  ~job();
 
   job* next = nullptr;
   std::unique_ptr<job_body> body;  ///< Null for a copy.
@@ -61,8 +64,6 @@ class job {
 
  private:
   enum class state { pending, has_completion, done };
-
-  void complete_writes() noexcept;
 
   const void* queue_;
   write_list own_writes_;

@@ -158,12 +158,13 @@ const std::vector<extent>& pending_write::ranges() {
 }
 
 bool pending_write::finished() {
-  if (complete_) return true;
-  const auto* const download = std::get_if<by_transfer>(&writer_);
-  if (download == nullptr) return false;
-  if (the_driver().alive(download->ctx)) {
-    const context_scope scope(download->ctx);
-    if (!the_driver().reached(download->event.get())) return false;
+  if (!finished_) {
+    const auto* const download = std::get_if<by_transfer>(&writer_);
+    if (download == nullptr) return false;
+    if (the_driver().alive(download->ctx)) {
+      const context_scope scope(download->ctx);
+      if (!the_driver().reached(download->event.get())) return false;
+    }
   }
   complete();
   return true;
@@ -187,7 +188,8 @@ void pending_write::precede(stream_handle stream) {
 }
 
 void pending_write::complete() noexcept {
-  if (complete_.exchange(true)) return;
+  mark_finished();
+  if (unlisted_.exchange(true)) return;
   shard& home = registry::instance.load()->home_of(memory_.span);
   by_address::node_type removed;
   const std::scoped_lock lock(home.mutex);

@@ -30,7 +30,7 @@ class pending_write {
     std::uint64_t stream_id = 0;
     std::shared_ptr<const host_job> staged;  ///< Null for a download by DMA.
   };
-  /// An output of a job, which has ended when its queue calls `complete`.
+  /// An output of a job, which has ended when its queue calls `mark_finished`.
   struct by_job {
     const void* queue = nullptr;
   };
@@ -58,6 +58,9 @@ class pending_write {
   void await();
   /// Makes later work on `stream` wait for a download. For a job, it blocks as `await` does.
   void precede(stream_handle stream);
+  /// Leaves the write on the list. Another thread can take it off more cheaply: the one that listed
+  /// it has that part of the list in its cache.
+  void mark_finished() noexcept { finished_ = true; }
   /// Marks the write as finished, and takes it off the list. It may be called more than once.
   void complete() noexcept;
 
@@ -72,7 +75,8 @@ class pending_write {
 
   host_memory memory_;
   writer writer_;
-  std::atomic<bool> complete_{false};
+  std::atomic<bool> finished_{false};
+  std::atomic<bool> unlisted_{false};
   std::once_flag sorting_;
   std::vector<extent> ranges_;
   std::optional<by_address::iterator> position_;  // Guarded by its shard's mutex.

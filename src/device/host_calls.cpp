@@ -1,5 +1,6 @@
 #include "device/host_calls.hpp"
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -37,6 +38,7 @@ struct host_call_registry {
   host_calls spent;
   std::map<std::uint64_t, context> contexts;
   std::map<std::uint64_t, std::exception_ptr> first_failures;
+  std::atomic<bool> any_failure{false};
 };
 
 void run_host_call(void* number) noexcept {
@@ -54,6 +56,7 @@ void run_host_call(void* number) noexcept {
 
   const std::scoped_lock lock(registry.mutex);
   if (failure) registry.first_failures.try_emplace(call.mapped().stream, failure);
+  registry.any_failure = !registry.first_failures.empty();
   registry.spent.insert(std::move(call));
 }
 
@@ -104,10 +107,16 @@ void destroy_spent_host_calls(const context& where) {
 
 std::exception_ptr take_host_call_failure(stream_handle stream) {
   host_call_registry& registry = host_call_registry::all();
+  if (!registry.any_failure) return nullptr;
   const std::uint64_t id = the_driver().stream_id(stream);
   const std::scoped_lock lock(registry.mutex);
   const auto entry = registry.first_failures.extract(id);
+  registry.any_failure = !registry.first_failures.empty();
   return entry ? entry.mapped() : nullptr;
+}
+
+void rethrow_host_call_failure(stream_handle stream) {
+  if (const auto failure = take_host_call_failure(stream)) std::rethrow_exception(failure);
 }
 
 }  // namespace headrace::detail

@@ -18,4 +18,7 @@ void destroy_spent_host_calls(const context& where);
 /// The first exception that a function on `stream` has thrown since the last call, if any.
 std::exception_ptr take_host_call_failure(stream_handle stream);
 
+/// Throws that exception, if there is one. While no function has failed, it is one atomic load.
+void rethrow_host_call_failure(stream_handle stream);
+
 }  // namespace headrace::detail

@@ -5,6 +5,7 @@
 #include <typeinfo>
 
 #include "device/handles.hpp"
+#include "device/host_calls.hpp"
 #include "flow/failures.hpp"
 
 namespace headrace::detail {
@@ -88,7 +89,10 @@ class track {
   [[nodiscard]] bool ended() noexcept {
     bool reached = true;
     if (!failure_) {
-      failure_ = gpu_.attempt(stream(), [&] { reached = the_driver().reached(end_.get()); });
+      failure_ = gpu_.attempt(stream(), [&] {
+        reached = the_driver().reached(end_.get());
+        if (reached) rethrow_host_call_failure(stream());
+      });
     }
     return reached;
   }

@@ -1,5 +1,7 @@
 #include "flow/pipeline_gpu.hpp"
 
+#include "device/host_calls.hpp"
+
 #include <algorithm>
 #include <limits>
 
@@ -13,6 +15,8 @@ pipeline_gpu::pipeline_gpu(const pipeline_slots& slots, pipeline_log& log)
     used_[uploading] = used_[uploading] || each.uploaded();
     used_[downloading] = used_[downloading] || each.downloaded();
   }
+  take_host_call_failure(
+      slots.gear.stream(computing));  // It is from a run that has failed already.
 }
 
 std::array<void*, 2> pipeline_gpu::awaited(gpu_stage which, std::size_t chunk) const {
@@ -106,6 +110,7 @@ bool pipeline_gpu::landed(std::size_t chunk) {
   }
   for (const auto& copy : flights_[slot]) copy->wait();
   flights_[slot].clear();
+  rethrow_host_call_failure(slots_.gear.stream(computing));
 
   constexpr std::array names{pipeline_stage::upload, pipeline_stage::compute,
                              pipeline_stage::download};

@@ -199,6 +199,17 @@ TEST_P(Order, ALaunchOnTheLegacyStreamKeepsItsResult) {
   for (const auto& [name, flow] : flows(true)) expect_flow_over_fresh(name, flow);
 }
 
+TEST_P(Order, AHostFunctionThatThrowsFailsItsLaunch) {
+  const auto launch = [](hr::stream_ref s, auto, auto) {
+    s.enqueue([] { throw hr::error(hr::errc::invalid_state, "no luck"); });
+  };
+  EXPECT_TRUE(throws(hr::errc::invalid_state, "no luck", [&] { pipeline.run(launch); }));
+  EXPECT_TRUE(throws(hr::errc::invalid_state, "no luck",
+                     [&] { queue.submit(hr::in(host), hr::out(result), launch).wait(); }));
+  host = fresh;
+  for (const auto& [name, flow] : flows()) expect_flow_over_fresh(name, flow);
+}
+
 TEST_P(Order, AJobSeesWhatTheDefaultStreamUploadsBeforeIt) {
   queue_slow_work(nullptr, long_enough_to_race);
   hr::copy(target.data(), source.data(), size, nullptr);
@@ -238,6 +249,8 @@ TEST_P(Order, AStalledDownloadHoldsUpOnlyTheUsersOfItsOwnBytes) {
   hr::copy(hr::view(target.data(), hr::dtype::u8, {4, 256}), right, side);
   bytes other(100);
   queue.submit(hr::in(std::span(host).subspan(256, 100)), hr::out(other), mix_one).wait();
+  EXPECT_TRUE(hr::has_pending_write(host.data() + 1024, 1));
+  EXPECT_FALSE(hr::has_pending_write(host.data() + 256, 768));
   EXPECT_FALSE(filling.ready());
   EXPECT_FALSE(held.ready());
 }

@@ -12,8 +12,8 @@ class shared_storage {
  public:
   /// The addresses of `c10::newStorageImplFromRefcountedDataPtr` and of a `c10::StorageImpl`.
   shared_storage(std::uintptr_t share_function, std::uintptr_t original) {
-    storage borrowed(reinterpret_cast<storage_impl*>(original));
-    storage made = reinterpret_cast<storage (*)(const storage&)>(share_function)(borrowed);
+    const storage borrowed(reinterpret_cast<storage_impl*>(original));
+    const storage made = reinterpret_cast<storage (*)(const storage&)>(share_function)(borrowed);
     owned_.reset(made.impl);
   }
 

@@ -16,8 +16,9 @@ void job::order_by_memory() {
     const extent span = addresses(array.host, array.bytes);
     return span.end() > span.offset ? span : extent{};
   };
-  for (const job_array& array : arrays)
+  for (const job_array& array : arrays) {
     pending_write::find({.span = span_of(array)}, earlier_writes);
+  }
   own_writes_.reserve(arrays.size());
   for (const job_array& array : arrays) {
     if (array.role == operand_role::in || span_of(array).size == 0) continue;

@@ -52,10 +52,10 @@ void prefer_node(void* data, std::size_t bytes, int node) {
   syscall(SYS_mbind, data, bytes, MPOL_PREFERRED, nodes.data(), (nodes.size() * word_bits) + 1, 0);
 }
 
-owned_pages map_aligned(std::size_t bytes, std::size_t alignment, int sharing) {
+owned_pages map_aligned(std::size_t bytes, std::size_t alignment, bool shared) {
+  const int flags = shared ? MAP_SHARED | MAP_ANONYMOUS : MAP_PRIVATE | MAP_ANONYMOUS;
   const std::size_t slack = alignment - page_bytes();
-  void* mapped =
-      mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
+  void* mapped = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, flags, -1, 0);
   if (mapped == MAP_FAILED) {
     const std::string reason = std::generic_category().message(errno);
     fail(errc::out_of_memory, "cannot map ", bytes, " bytes of host memory: ", reason);
@@ -84,7 +84,7 @@ owned_pages allocate_pages(std::size_t bytes, const placement& place, after_fork
   const std::size_t unit = bytes < huge_page_bytes ? page_bytes() : huge_page_bytes;
   bytes = round_up(bytes, unit);
   const bool shared = in_child == after_fork::shared;
-  owned_pages pages = map_aligned(bytes, unit, shared ? MAP_SHARED : MAP_PRIVATE);
+  owned_pages pages = map_aligned(bytes, unit, shared);
   if (!shared) madvise(pages.get(), bytes, MADV_DONTFORK);
   if (unit == huge_page_bytes) madvise(pages.get(), bytes, MADV_HUGEPAGE);
   if (place.numa_node) prefer_node(pages.get(), bytes, *place.numa_node);

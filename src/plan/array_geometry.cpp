@@ -18,8 +18,9 @@ struct sorted_axis {
 std::vector<sorted_axis> sorted_axes(const dims& shape, const array_side& side) {
   std::vector<sorted_axis> axes;
   for (std::size_t n = 0; n < shape.size(); ++n) {
-    if (shape[n] > 1)
+    if (shape[n] > 1) {
       axes.push_back({.last_index = shape[n] - 1, .stride = std::abs(side.strides[n])});
+    }
   }
   std::ranges::sort(axes, std::greater(), &sorted_axis::stride);
   auto bytes = static_cast<std::int64_t>(size_of(side.type));

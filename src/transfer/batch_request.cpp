@@ -108,8 +108,9 @@ std::vector<extent> host_ranges_of(const direct_pieces& direct, direction way) {
   std::vector<extent> ranges;
   for (const auto* list :
        {upload ? &direct.short_to_gpu : &direct.short_to_host, &direct.by_driver}) {
-    for (const piece& each : *list)
+    for (const piece& each : *list) {
       ranges.push_back(addresses(upload ? each.src : each.dst, each.bytes));
+    }
   }
   return ranges;
 }

@@ -72,7 +72,7 @@ row_numbers read_rows(const checked_view& rows, std::size_t table_rows, bool may
   const bool borrows = may_borrow && size_of(rows.side.type) == 8 && !rows.swapped &&
                        rows.side.strides[0] == 8 && rows.side.data % 8 == 0;
   const auto copied = borrows ? nullptr : std::make_shared<std::vector<std::int64_t>>(count);
-  const row_numbers found{
+  row_numbers found{
       .values = {borrows ? reinterpret_cast<const std::int64_t*>(rows.side.data) : copied->data(),
                  count},
       .last = table_rows - 1,

@@ -288,8 +288,9 @@ TEST(Process, AForkedChildReadsASharedPinnedBuffer) {
   guarded_device device(sent);
   hr::copy(pinned.data(), device.data(), sent.size());
   const pid_t child = fork();
-  if (child == 0)
+  if (child == 0) {
     _exit(same({static_cast<std::byte*>(pinned.data()), sent.size()}, sent) ? passed : 1);
+  }
   expect_child_to_pass(child);
 }
 

@@ -83,7 +83,12 @@ class Pages(unittest.TestCase):
         for place, path in shown(r"(?:^|\s)((?:\.ci|docs|scripts|tests|tools)/[\w./-]*)"):
             self.assertTrue((ROOT / path).exists(), f"{place}: there is no {path}")
         code = source(
-            "CMakeLists.txt", "cmake/*", "scripts/*", "[st]*/**/*.[ch]pp", "tests/**/*.py"
+            "CMakeLists.txt",
+            "cmake/*",
+            "scripts/*",
+            "[st]*/**/*.[ch]pp",
+            "tests/**/*.py",
+            "python/tests/*.py",
         )
         known = set(re.findall(r"HEADRACE_\w+", code))
         for place, variable in shown(r"HEADRACE_\w+"):

@@ -22,13 +22,13 @@ using std::chrono::milliseconds;
 
 /// What the process holds, apart from the lanes of the engines that outlast a round.
 struct footprint {
-  explicit footprint(const world& all) {
+  footprint() {
     hr::stream().synchronize();          // Releases what host functions have captured.
     std::this_thread::sleep_for(100ms);  // Joined threads, and idle emulated streams, linger.
     malloc_trim(0);
     const auto heap_use = mallinfo2();
     heap = heap_use.uordblks + heap_use.hblkhd;
-    const std::size_t lanes = hr::stats().pinned_bytes + all.narrow_engine.stats().pinned_bytes;
+    const std::size_t lanes = hr::stats().pinned_bytes;
     resident = status_bytes("VmRSS:") - std::min(lanes, status_bytes("VmRSS:"));
     files = static_cast<std::size_t>(
         std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}));
@@ -74,8 +74,8 @@ class Soak : public testing::Test {
   }
 
   /// The slack is for caches that grow to a limit: the driver's, and the allocator's.
-  void expect_no_leak(const footprint& before) const {
-    const footprint after(all);
+  static void expect_no_leak(const footprint& before) {
+    const footprint after;
     const auto grown = [](std::size_t now, std::size_t then) {
       return (static_cast<double>(now) - static_cast<double>(then)) / MiB;
     };
@@ -101,7 +101,7 @@ class Soak : public testing::Test {
 
 TEST_F(Soak, BesideAHostileProgram) {
   run_for(warm_up_time, 0);
-  const footprint before(all);
+  const footprint before;
   const auto start = std::chrono::steady_clock::now();
   const std::uint64_t bytes_before = all.counts.bytes;
   if (!HasFailure()) run_for(time, environment_bytes("SOAK_BYTES").value_or(16 * all.largest));
@@ -117,7 +117,7 @@ TEST_F(Soak, BesideAHostileProgram) {
               static_cast<double>(stats.fallback_bytes) / 1e9,
               static_cast<double>(stats.kernel_bytes) / 1e9);
   EXPECT_GT(stats.staged_bytes, 0);
-  EXPECT_LE(stats.pinned_bytes, 128 * MiB);
+  EXPECT_LE(stats.pinned_bytes - all.narrow_engine.stats().pinned_bytes, 128 * MiB);
   expect_no_leak(before);
 }
 
@@ -168,7 +168,7 @@ TEST_F(Soak, BesideAStalledStream) {
 TEST_F(Soak, ThroughFaultsALostContextAndAReset) {
   if (!hr::is_emulated()) GTEST_SKIP() << "needs the emulated device";
   run_for(warm_up_time, 0);
-  const footprint before(all);
+  const footprint before;
 
   all.errors_allowed = true;
   run_round(all, {free_unpin_and_load}, time / 8, [&] {

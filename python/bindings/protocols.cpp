@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <string>
 
+#include <headrace/error.hpp>
 #include <headrace/memory.hpp>
 #include <headrace/stream.hpp>
 
@@ -99,7 +100,11 @@ void locate(nb::handle object, nb::handle way, array& found) {
   found.check();
   // The frameworks take the emulated device's memory for the host's.
   if (found.device == host && headrace::is_emulated() && found.bytes() != 0) {
-    found.device = headrace::device_of(reinterpret_cast<void*>(found.address)).value_or(host);
+    try {
+      found.device = headrace::device_of(reinterpret_cast<void*>(found.address)).value_or(host);
+    } catch (const headrace::error& refusal) {
+      if (refusal.code() != headrace::errc::invalid_state) throw;  // A forked child has no GPU.
+    }
   }
 }
 

@@ -10,10 +10,11 @@ from . import _core, _frameworks, _outs, _overlaps
 from ._arrays import Arrays, host_arrays
 from ._future import Future
 from ._leaves import is_array
+from ._lookahead import Lookahead
 from ._move import Move
 from ._nest import Nest
 from ._places import HOST, side_stream
-from ._prefetch import Lookahead, uploaded, uploader
+from ._prefetch import PrefetchedIterator, uploader
 from ._progress import ProgressBar
 from ._tracing import refuse_tracing, uncompiled
 from ._transfers import GpuLike
@@ -61,7 +62,7 @@ def map_chunks(
     # On the host a chunk is the input's own memory, unless it is copied, and `fn` may change it.
     slices = ([each[part] for each in sources.objects] for part in parts)
     upload = uploader(gpu, None, framework, copy=True)
-    chunks = uploaded(slices, upload, Lookahead.ALWAYS, collections.deque())
+    chunks = PrefetchedIterator(slices, upload, Lookahead.ALWAYS)
     down = None if gpu == HOST else side_stream(gpu, "down")
     downloads: collections.deque[tuple[Future[Any], Future[Any], int]] = collections.deque()
     with ProgressBar(rows, shown=progress) as bar:
@@ -151,7 +152,7 @@ def _own_copy(result: Any, part: slice, gpu: int) -> tuple[Any, Future[Any]]:
     # No stream orders the next use of these, or of their copies.
     if any(each.device == HOST or not each.framework.streams(gpu) for each in arrays.groups):
         future.result()
-    return move.value, future
+    return future._value, future
 
 
 def _allocate_like(result: Any, rows: int, name: str) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from ._leaves import BYTES_LIKE
+from ._leaves import BYTES_LIKE, arrays_inside, is_constant
 
 MAPPING, SEQUENCE, NAMESPACE = "mapping", "sequence", "namespace"
 
@@ -52,10 +52,12 @@ def contents_of(value: Any) -> Contents | None:
     else:
         return None
 
-    items, attributes = len(keys), _attributes(value)
+    items, attributes = len(keys), attributes_of(value)
     store = None
     if kind != NAMESPACE and not isinstance(value, (dict, list, tuple)):
-        store = next((name for name, each in attributes.items() if _holds(each, values)), None)
+        store = next(
+            (name for name, each in attributes.items() if _holds(each, keys, values)), None
+        )
         if store is None and not _mirrors(attributes, keys, values):
             attributes = {}  # They are whatever the class derives its items from.
     named = dict(zip(keys, values, strict=True)) if attributes and kind == MAPPING else {}
@@ -81,7 +83,7 @@ def refilled(container: Any, contents: Contents, values: list[Any]) -> Any:
     if cls is tuple:
         return tuple(values)
     keys, items = contents.keys[: contents.items], values[: contents.items]
-    attributes = _attributes(container)
+    attributes = attributes_of(container)
     if isinstance(container, tuple):
         made = cls(items) if hasattr(cls, "n_fields") else tuple.__new__(cls, items)
         if attributes:
@@ -93,6 +95,8 @@ def refilled(container: Any, contents: Contents, values: list[Any]) -> Any:
         store = attributes[contents.store]
         inner = contents_of(store)
         assert inner is not None
+        if _holds_by_key(store, keys, contents.values):  # Perhaps in another order.
+            items = list(map(dict(zip(keys, items, strict=True)).get, inner.keys[: inner.items]))
         new_store = refilled(store, inner, items + inner.values[inner.items :])
         object.__setattr__(made, contents.store, new_store)
     elif contents.kind == NAMESPACE or _mirrors(attributes, keys, contents.values):
@@ -138,25 +142,32 @@ def _is_namespace(value: Any) -> bool:
     )
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def attributes_of(value: Any) -> dict[str, Any]:
     """Those in `__dict__` and those in slots."""
     state: Any = object.__getstate__(value)
     in_dict, in_slots = state if isinstance(state, tuple) else (state, None)
     return {**(in_dict or {}), **(in_slots or {})}
 
 
-def _holds(store: Any, values: list[Any]) -> bool:
+def _holds(store: Any, keys: list[Any], values: list[Any]) -> bool:
     """Whether an attribute has exactly these objects as its items."""
     if not isinstance(store, (dict, list, tuple, collections.deque)) or len(store) != len(values):
         return False
     stored = store.values() if isinstance(store, dict) else store
-    return all(one is other for one, other in zip(stored, values, strict=True))
+    in_order = all(one is other for one, other in zip(stored, values, strict=True))
+    return in_order or _holds_by_key(store, keys, values)
+
+
+def _holds_by_key(store: Any, keys: Sequence[Any], values: list[Any]) -> bool:
+    pairs = zip(keys, values, strict=False)
+    return isinstance(store, dict) and all(
+        key in store and store[key] is each for key, each in pairs
+    )
 
 
 def _mirrors(attributes: dict[str, Any], keys: Sequence[Any], values: list[Any]) -> bool:
     """Whether a mapping keeps each of its items as the attribute of that name."""
-    pairs = zip(keys, values, strict=False)
-    return bool(keys) and all(key in attributes and attributes[key] is each for key, each in pairs)
+    return bool(keys) and _holds_by_key(attributes, keys, values)
 
 
 def _filled_copy(container: Any, keys: Sequence[Any], items: list[Any]) -> Any:
@@ -175,7 +186,7 @@ def _filled_copy(container: Any, keys: Sequence[Any], items: list[Any]) -> Any:
     if getattr(container, "__dict__", None) is container:  # Its items are its attributes.
         object.__setattr__(made, "__dict__", made)
     else:
-        for name, each in _attributes(container).items():
+        for name, each in attributes_of(container).items():
             object.__setattr__(made, name, each)
     return made
 
@@ -193,7 +204,12 @@ def _constructed(container: Any, contents: Contents, items: list[Any]) -> Any:
         kept = list(made.values() if is_mapping else made)
     except Exception:  # The class is the user's own, and may raise anything.
         kept = []
-    if sorted(map(id, kept)) != sorted(map(id, items)):
+    known = {id(each) for item in contents.values for each in arrays_inside(item)}
+    loses_arrays = any(id(each) not in known for each in arrays_inside(container))
+    if loses_arrays or sorted(map(id, kept)) != sorted(map(id, items)):
         plain = "dict" if is_mapping else "list"
         raise TypeError(f"a {cls.__name__} cannot be built from its items; pass a {plain} of them")
+    for name, each in attributes_of(container).items():
+        if is_constant(each):
+            object.__setattr__(made, name, each)
     return made

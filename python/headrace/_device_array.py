@@ -71,6 +71,9 @@ class DeviceArray:
             raise TypeError("a 0-d array has no length")
         return self.shape[0]
 
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a DeviceArray is on the GPU; download it with headrace.to_host")
+
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self._element.name}, device={self.device})"
 

@@ -100,6 +100,8 @@ def parse(dtype: Any) -> Element:
     """Takes any framework's dtype, or a name."""
     if isinstance(dtype, str) and dtype in NAMED:
         return NAMED[dtype]
+    if dtype is None:
+        raise TypeError("dtype cannot map to or from None; leave that type out")
     if is_torch_dtype(dtype):
         return from_torch(dtype)
     import numpy as np
@@ -145,7 +147,7 @@ def check_fit(values: Any, target: Element, path: Callable[[], str]) -> None:
         if not limits.min <= extreme <= limits.max:
             raise OverflowError(
                 f"{path()} holds {extreme}, which does not fit the {target.name} of its result; "
-                f'pass dtype="{target.name}" to let it wrap'
+                "to let it wrap, cast it or name that type in dtype="
             )
 
 

@@ -38,20 +38,29 @@ class Future(Generic[T]):
     """A transfer that may still be under way. It keeps both sides alive, even if it is dropped."""
 
     __module__ = "headrace"
-    __slots__ = ("__weakref__", "_batches", "_checks", "_finished", "_results", "_value")
+    __slots__ = (
+        "__weakref__",
+        "_batches",
+        "_endings",
+        "_failure",
+        "_finished",
+        "_results",
+        "_value",
+    )
 
     def __init__(
         self,
-        value: Callable[[], T],
+        value: T,
         batches: list[_core.Batch],
         results: list[NewResults],
-        checks: Sequence[Callable[[], None]] = (),
+        endings: Sequence[Callable[[], None]] = (),
     ) -> None:
         """For Headrace's own use."""
         self._value = value
         self._batches = batches
         self._results = results
-        self._checks = checks
+        self._endings = list(endings)
+        self._failure: RuntimeError | None = None
         self._finished = False
 
     def done(self) -> bool:
@@ -66,18 +75,29 @@ class Future(Generic[T]):
         """Waits until the data is complete. After `timeout` seconds it raises TimeoutError."""
         if not self._wait(timeout):
             raise TimeoutError(f"the transfer is still under way after {timeout} s")
-        for check in self._checks:
-            check()
-        self._checks = ()
+        self._arrive()
+        return self._value
+
+    def _arrive(self) -> None:
+        """Waits, and makes the results safe on the current stream."""
+        if not self._finished:
+            self._wait(None)
+        if self._failure is not None:
+            raise self._failure
         for each in self._results:
             each.hand_over()
-        return self._value()
 
     def _wait(self, timeout: float | None) -> bool:
         start = time.monotonic()
         for batch in self._batches:
             if not batch.wait(None if timeout is None else timeout - (time.monotonic() - start)):
                 return False
+        endings, self._endings = self._endings, []
+        for ending in endings:
+            try:
+                ending()
+            except RuntimeError as failure:
+                self._failure = failure
         self._finished = True
         if timeout is None:  # Letting go of GPU or pinned memory may wait for the whole GPU.
             self._batches = []

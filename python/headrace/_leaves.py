@@ -22,7 +22,7 @@ BYTES_LIKE = (str, bytes, bytearray, memoryview, range, array.array, collections
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
 _VALUES = (str, bytes, range, numbers.Number, enum.Enum, os.PathLike, datetime.date)
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__array_interface__")
-_DEEPEST_OBJECT = 4  # How many objects deep `arrays_inside` looks.
+_DEEPEST_OBJECT = 6  # How many objects deep `arrays_inside` looks.
 
 
 def loaded(module: str, name: str) -> Any:
@@ -55,9 +55,18 @@ def shares_memory(value: object) -> bool:
 
 def is_table(value: object) -> bool:
     """Whether NumPy can only convert it, as it does a DataFrame or an HDF5 dataset."""
+    if isinstance(value, (array.array, memoryview)):
+        return True
     if not hasattr(type(value), "__array__") or has_own_to(value):
         return False
     return not (is_constant(value) or shares_memory(value))
+
+
+def is_unreachable(value: object) -> bool:
+    """Whether it is made of numbers that neither Headrace nor NumPy can get at."""
+    sparse = (loaded("scipy.sparse", "sparray"), loaded("scipy.sparse", "spmatrix"))
+    storage = (loaded("torch", "UntypedStorage"), loaded("torch", "TypedStorage"))
+    return isinstance(value, (sparse, storage))
 
 
 def is_array(value: object) -> bool:
@@ -68,6 +77,8 @@ def is_metadata(value: Any) -> bool:
     """Whether it is an array of no numbers, or an image. In a nest, these stay as they are."""
     if isinstance(value, loaded("numpy", "ndarray")):
         return bool(value.dtype.hasobject or value.dtype.kind in "SU")
+    if isinstance(value, (loaded("pyarrow", "Array"), loaded("pyarrow", "ChunkedArray"))):
+        return "string" in str(value.type)
     if is_table(value):
         return getattr(getattr(value, "dtype", None), "kind", None) in ("O", "S", "U", "T")
     return isinstance(value, loaded("PIL.Image", "Image"))
@@ -79,7 +90,7 @@ def arrays_inside(value: object) -> Iterator[Any]:
     unsearched = collections.deque([(value, 0)])
     while unsearched:
         holder, depth = unsearched.popleft()
-        if is_array(holder):
+        if is_array(holder) or is_unreachable(holder):
             if not is_metadata(holder):
                 yield holder
             continue
@@ -93,4 +104,4 @@ def arrays_inside(value: object) -> Iterator[Any]:
 
 
 def has_own_to(value: object) -> bool:
-    return callable(getattr(type(value), "to", None))
+    return callable(getattr(type(value), "to", None)) and not is_unreachable(value)

@@ -1,5 +1,6 @@
 """`move_`: a PyTorch module or optimizer, in place."""
 
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -34,16 +35,36 @@ def move_(module: Movable, device: Any = None, *, dtype: Any = None) -> Movable:
 
     # `to` may be overridden, so it is what runs. It hands its conversion to `_apply`.
     network: Any = module
-    apply, shadowed = network._apply, vars(network).get("_apply")
+    if not (is_tracing() or "_apply" in vars(network)):
+        # Bound as a method, so that a deep copy of the module gets one for itself.
+        vars(network)["_apply"] = types.MethodType(_merging_apply(target), network)
+    moved: Movable | None = None
+    try:
+        moved = network.to(framework.device(target), **cast)
+    finally:
+        _restore_apply(network)
+        _restore_apply(moved)
+    return module if moved is None else moved
 
-    def apply_merged(convert: Callable[[Any], Any], *args: Any, **kwargs: Any) -> Any:
+
+def _restore_apply(network: Any) -> None:
+    attributes = getattr(network, "__dict__", {})
+    if getattr(attributes.get("_apply"), "__module__", None) == __name__:
+        del attributes["_apply"]
+
+
+def _merging_apply(target: int) -> Callable[..., Any]:
+    """A module's `_apply`, which first moves all that the conversion would send to `target`."""
+
+    def apply(network: Any, convert: Callable[[Any], Any], *args: Any, **kwargs: Any) -> Any:
+        _restore_apply(network)
         visited = {}
 
         def note(tensor: Any) -> Any:
             visited[id(tensor)] = tensor
             return tensor
 
-        apply(note, *args, **kwargs)
+        network._apply(note, *args, **kwargs)
         results = _move_ahead(network, list(visited.values()), convert, target)
         buffers = set(map(id, network.buffers()))
 
@@ -53,16 +74,9 @@ def move_(module: Movable, device: Any = None, *, dtype: Any = None) -> Movable:
             take = results.get if id(tensor) in buffers else results.pop
             return convert(take(id(tensor), tensor))
 
-        return apply(serve, *args, **kwargs)
+        return network._apply(serve, *args, **kwargs)
 
-    vars(network)["_apply"] = apply if is_tracing() else apply_merged
-    try:
-        moved: Movable | None = network.to(framework.device(target), **cast)
-    finally:
-        del vars(network)["_apply"]
-        if shadowed is not None:
-            vars(network)["_apply"] = shadowed
-    return module if moved is None else moved
+    return apply
 
 
 def _move_ahead(

@@ -5,14 +5,15 @@ import functools
 import sys
 from typing import Any
 
-from . import _core, _elements, _frameworks, _opaque, _ordering, _steps, _ties
+from . import _core, _elements, _frameworks, _holders, _ordering, _steps, _ties
 from ._arrays import Arrays, pick
 from ._frameworks.base import Framework
 from ._future import Future, release_orphans
-from ._nest import Nest
+from ._nest import Nest, OwnTo
 from ._ordering import DeviceBatch
 from ._places import HOST, Stream
 from ._steps import Step
+from ._tracing import is_tracing
 
 
 class Move:
@@ -40,8 +41,11 @@ class Move:
         release_orphans()
         own_to = own_to and out is None and "torch" in sys.modules
         own_to = own_to and (like is None or like.name == "PyTorch")
-        place = functools.partial(_opaque.torch_device, device) if own_to else None
-        self.nest = nest = Nest(tree, out, name, place=place, snapshot=copy or is_batch)
+        place = functools.partial(_holders.torch_device, device)
+        mover = OwnTo(place, dtype is not None, _holders.clone if copy else None)
+        self.nest = nest = Nest(
+            tree, out, name, own_to=mover if own_to else None, snapshot=copy or is_batch
+        )
         cast = _elements.cast_rule(dtype, lone=nest.lone and not is_batch)
         self.sources = sources = Arrays(nest.leaves, nest.path, stream)
         self.batches: dict[int, DeviceBatch] = {}
@@ -52,7 +56,7 @@ class Move:
         self._work: list[tuple[Step, list[int]]] = []  # Each step, and those it has to fill.
         self._temporaries: list[Any] = []
         if nest.unmovable or nest.self_moving:
-            _opaque.move(nest, device, stream, cast, copy=copy)
+            _holders.move(nest, device, stream, cast, copy=copy)
 
         if nest.outs is not None:
             outs = Arrays(nest.outs, lambda index: nest.path(index, "out"), stream, written=True)
@@ -80,11 +84,6 @@ class Move:
             self._tie(step, ties)
         self._returned = self._tracked_results()
 
-    @functools.cached_property
-    def value(self) -> Any:
-        """The result. If the nest `calls_to`, ask for it only when the data has arrived."""
-        return self.nest.rebuild(self._returned)
-
     def run(self) -> Any:
         self._prepare()
         return self.finish()
@@ -97,7 +96,7 @@ class Move:
     def finish(self) -> Any:
         for each in self.batches.values():
             each.finish()
-        return self.value
+        return self.nest.rebuild(self._returned)
 
     def start(self) -> Future[Any]:
         holds = []
@@ -108,18 +107,17 @@ class Move:
                 holds.append(step.framework.hold(pick(self._results, members), step.device))
         self._prepare()
         if not all(each.is_safe for each in holds):
-            value = self.finish()
-            return Future(lambda: value, [], [])
+            return Future(self.finish(), [], [])
         batches = self.batches.values()
-        rebuild = functools.cache(functools.partial(self.nest.rebuild, self._returned))
-        future = Future(
-            rebuild if self.nest.calls_to else functools.partial(_itself, self.value),
+        future: Future[Any] = Future(
+            None,
             [each.batch for each in batches],
             [results for each in batches for results in each.results],
-            [check for each in holds for check in each.checks],
+            [ending for each in holds for ending in each.endings],
         )
         for each in batches:
             each.start([self._stream, self._temporaries, holds])
+        future._value = self.nest.rebuild(self._returned, future._arrive)
         return future
 
     def _prepare(self) -> None:
@@ -217,16 +215,15 @@ class Move:
 
     def _delegate(self, step: Step, members: list[int]) -> None:
         """Has the framework move arrays that only it understands."""
+        if step.source.device == HOST and not is_tracing():
+            _holders.await_writes(self.sources.pick(members))
         gpu = max(step.device, step.source.device)
-        if self._stream is not None and gpu != HOST:
-            _ordering.end_of(self._stream.handle, gpu).wait()
-        if step.source.device == HOST:
-            self.sources.memory.await_writes(members)
-        for index in members:
-            array = self.sources.objects[index]
-            if step.framework is not step.source.framework:
-                array = Move(array, HOST, stream=self._stream).run()
-            self._results[index] = step.framework.send(array, step.device, step.element)
+        with _ordering.around_framework_move(gpu, gpu, self._stream):
+            for index in members:
+                array = self.sources.objects[index]
+                if step.framework is not step.source.framework:
+                    array = Move(array, HOST, stream=self._stream).run()
+                self._results[index] = step.framework.send(array, step.device, step.element)
 
     def _detour(self, step: Step, index: int) -> None:
         """Copies one array with the framework's help."""
@@ -276,10 +273,6 @@ class Move:
             if self.sources.objects[index] is self.sources.objects[first]:
                 results[index] = results[first]
         return results
-
-
-def _itself(value: Any) -> Any:
-    return value
 
 
 def _sender(device: int, element: _elements.Element) -> Any:

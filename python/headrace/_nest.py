@@ -27,7 +27,7 @@ class _Node(NamedTuple):
 
 
 @dataclasses.dataclass(slots=True)
-class Opaque:
+class Holder:
     """An object that cannot be taken apart. The nest is rebuilt with `value` in its place."""
 
     path: str
@@ -40,6 +40,8 @@ class Opaque:
             way_out = "use move_ on it, or move its state_dict()"
         elif _leaves.is_table(self.value):
             way_out = "convert it with numpy.asarray"
+        elif _leaves.has_own_to(self.value):
+            way_out = "its .to() cannot serve out=, or like= for another framework"
         else:
             way_out = "put them in a dict, or give the class a .to(device)"
         return TypeError(
@@ -48,11 +50,18 @@ class Opaque:
         )
 
 
+class OwnTo(NamedTuple):
+    """What a nest needs to move objects by a `.to()` of their own."""
+
+    place: Callable[[], Any]  # Returns the `torch.device`.
+    casts: bool  # The call has a `dtype`, so even tensors that are in place may change.
+    clone: Callable[[Any, list[Any]], Any] | None  # Copies an object with these of its arrays.
+
+
 class Nest:
     """`leaves` are the arrays of `tree`, and `outs` what lies in their places in `out`.
 
-    With `place`, which returns a `torch.device`, objects are moved by a `.to()` of their own. With
-    `snapshot`, containers are copied even if they hold no arrays.
+    With `snapshot`, containers are copied even if they hold no arrays.
     """
 
     def __init__(
@@ -61,18 +70,18 @@ class Nest:
         out: Any = None,
         name: str = "x",
         *,
-        place: Callable[[], Any] | None = None,
+        own_to: OwnTo | None = None,
         snapshot: bool = False,
     ) -> None:
         self.name = name
         self.leaves: list[Any] = []
         self.outs: list[Any] | None = None if out is None else []
         self.state_dicts: list[range] = []  # The leaves of each.
-        self.unmovable: list[Opaque] = []
-        self.self_moving: list[Opaque] = []  # The caller has to call their `.to()`.
-        self.calls_to = False  # Whether `rebuild` runs such a method, which may read the leaves.
+        self.unmovable: list[Holder] = []
+        self.self_moving: list[Holder] = []  # The caller has to call their `.to()`.
         self.shares_objects = False  # Whether a snapshot leaves something mutable uncopied.
-        self._tree, self._place, self._snapshot = tree, place, snapshot
+        self._tree, self._own_to, self._snapshot = tree, own_to, snapshot
+        self._waits: list[Callable[[], None]] = []  # Holds the argument of `rebuild` while it runs.
         self._nodes: list[_Node] = []  # Children first.
         self._seen: dict[tuple[int, int], tuple[_Node | None, bool, object]] = {}
         self._repeats = 0
@@ -92,7 +101,9 @@ class Nest:
     def lone(self) -> bool:
         return isinstance(self._root, int)
 
-    def rebuild(self, leaves: list[Any]) -> Any:
+    def rebuild(self, leaves: list[Any], wait: Callable[[], None] = lambda: None) -> Any:
+        """`wait` blocks until the leaves have their data, which an object's `.to()` may need."""
+        self._waits[:] = [wait]
         built: dict[int, Any] = {}
 
         def find(link: int | _Node) -> Any:
@@ -109,6 +120,7 @@ class Nest:
                 built[id(node)] = node.build(values)
             except TypeError as cause:
                 raise TypeError(f"{self.path(node)} cannot be moved: {cause}") from cause
+        self._waits.clear()
         return self._tree if self._root is None else find(self._root)
 
     def outline(self) -> list[list[str]]:
@@ -175,7 +187,7 @@ class Nest:
         return node
 
     def _visit_object(self, value: Any, out: Any) -> _Node | None:
-        if _leaves.is_metadata(value) or isinstance(value, _leaves.BYTES_LIKE):
+        if _leaves.is_metadata(value) or isinstance(value, (bytearray, collections.UserString)):
             return self._add_node(_constant(copy.copy(value))) if self._snapshot else None
         if isinstance(value, (Iterator, loaded("torch.fx", "Proxy"))) and not isinstance(
             value, io.IOBase
@@ -185,49 +197,54 @@ class Nest:
                 "values are not known yet; pass the arrays, or a list of them"
             )
         is_module = isinstance(value, loaded("torch.nn", "Module"))
-        is_packed = isinstance(value, loaded("torch.nn.utils.rnn", "PackedSequence"))
-        own_to = self._place is not None and _leaves.has_own_to(value)
-        own_to = own_to and not (is_module or is_packed)
-        if own_to and (node := self._visit_own_to(value)):
-            return node
-        contents = None if is_module else contents_of(value)
+        contents = None if is_module or _leaves.is_unreachable(value) else contents_of(value)
+        is_packed = contents is not None and contents.stays is not None
+        if self._own_to and _leaves.has_own_to(value) and not (is_module or is_packed):
+            node = self._visit_own_to(value, self._own_to, is_container=contents is not None)
+            if node is not None:
+                self.shares_objects = True
+                return node
         if contents is not None:
             return self._visit_container(value, contents, out)
-
         self.shares_objects = True
-        opaque = Opaque(self._here(self.name), value, list(_leaves.arrays_inside(value)))
-        if own_to:
-            return self._add_self_moving(opaque)
-        if opaque.arrays:
-            self.unmovable.append(opaque)
+        if arrays := list(_leaves.arrays_inside(value)):
+            self.unmovable.append(Holder(self._here(self.name), value, arrays))
         return None
 
-    def _visit_own_to(self, value: Any) -> _Node | None:
-        """None if its `.to()` moves no tensor."""
+    def _visit_own_to(self, value: Any, own_to: OwnTo, *, is_container: bool) -> _Node | None:
+        """None if the object is to be treated as if it had no such method."""
         from . import _own_to
 
-        assert self._place is not None
         held = list(_leaves.arrays_inside(value))
-        if not any(isinstance(each, loaded("torch", "Tensor")) for each in held):
-            return None
-        self.shares_objects = True
-        place = self._place()
-        tensors = _own_to.moved_tensors(value, held, place)
+        whole = Holder(self._here(self.name), value, held)
+        if not (held or is_container):
+            return self._add_self_moving(whole)  # Its data, if it has any, is out of sight.
+        place = own_to.place()
+        try:
+            tensors = _own_to.moved_tensors(value, held, place)
+        except Exception:  # The real run raises it again, unless it is the trial's fault.
+            return self._add_self_moving(whole) if held else None
         if tensors is None:
-            return self._add_self_moving(Opaque(self._here(self.name), value, held))
+            return self._add_self_moving(whole)
         if not tensors:
-            return None
-        self.calls_to = True
+            has_tensors = any(isinstance(each, loaded("torch", "Tensor")) for each in held)
+            is_done = has_tensors and not (is_container and own_to.casts)
+            return self._add_self_moving(whole) if is_done else None
+
+        moved = set(map(id, tensors))
+        others = [each for each in held if id(each) not in moved]
+        fresh = own_to.clone(value, others) if own_to.clone else _own_to.duplicate(value)
+        waits = self._waits
         self.leaves += tensors
         return self._add_node(
-            functools.partial(_own_to.finish, value, place, tensors),
+            lambda results: _own_to.finish(fresh, place, tensors, results, waits[0]),
             Contents(_containers.NAMESPACE, [Attribute("to()")] * len(tensors), tensors, 0),
             range(len(self.leaves) - len(tensors), len(self.leaves)),
         )
 
-    def _add_self_moving(self, opaque: Opaque) -> _Node:
-        self.self_moving.append(opaque)
-        return self._add_node(lambda _: opaque.value)
+    def _add_self_moving(self, holder: Holder) -> _Node:
+        self.self_moving.append(holder)
+        return self._add_node(lambda _: holder.value)
 
     def _visit_container(self, value: Any, contents: Contents, out: Any) -> _Node | None:
         if id(value) in self._open:

@@ -1,18 +1,34 @@
 """The order of a call's copies among the program's streams. Only this module makes events."""
 
+import contextlib
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from . import _core, _frameworks
 from ._device_array import DeviceArray
 from ._frameworks.base import Framework
-from ._places import LEGACY_STREAM, Stream, side_stream
+from ._places import HOST, LEGACY_STREAM, PER_THREAD_STREAM, Stream, side_stream
 
 
 def end_of(stream: int, device: int) -> _core.Event:
     """Marks the work that a stream has been given so far."""
     return _core.Event(stream, device)
+
+
+@contextlib.contextmanager
+def around_framework_move(gpu: int, target: int, chosen: Stream | None) -> Iterator[None]:
+    """Orders a move that PyTorch makes on its current stream as if it were on the chosen one.
+
+    It also waits for one whose `target` is `HOST`, which may have used `non_blocking`.
+    """
+    if gpu != HOST and chosen:
+        end_of(chosen.handle, gpu).wait()
+    yield
+    if gpu != HOST and (chosen or target == HOST):
+        for stream in _frameworks.named("own").streams(gpu):
+            end_of(stream, gpu).wait()
 
 
 class NewResults(NamedTuple):
@@ -50,7 +66,8 @@ class DeviceBatch:
             # destroyed. So the work is done on one that lasts, between two joins.
             self._stands_in_for = {chosen.handle}
             self._earlier_streams.add((chosen.handle, device))
-            self.stream = side_stream(device, chosen.handle).handle
+            thread = threading.get_ident() if chosen.handle == PER_THREAD_STREAM else None
+            self.stream = side_stream(device, (chosen.handle, thread)).handle
         self.batch = _core.Batch(self.stream, device)
 
     def home_for(self, framework: Framework) -> int | None:

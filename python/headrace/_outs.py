@@ -6,7 +6,7 @@ from ._arrays import Arrays
 
 def _check_writable(outs: Arrays, memories: _overlaps.Memories) -> None:
     for group in outs.groups:
-        path = outs.path(group.members[0]) if any(group.traits[2:]) else ""
+        path = outs.path(group.members[0]) if group.traits.tracked or group.traits.lazy else ""
         if group.traits.tracked:
             raise ValueError(f"{path} requires grad; write it under torch.no_grad()")
         if group.traits.lazy:

@@ -1,10 +1,10 @@
 """Moves an object that has a `.to(device)` of its own, such as a PyG batch or a TensorDict.
 
-Only that method knows which tensors move, and what else changes. So it runs twice: a trial on a
-copy lists the tensors, and after the transfer the real run is handed their results.
+Only that method knows which tensors move, and what else changes. So a trial on a copy of the object
+lists the tensors, and the real run is then handed their results. The trial is stopped at the first
+operation that does more than move a tensor or look at its metadata.
 """
 
-import collections
 import contextlib
 import copy
 from collections.abc import Callable
@@ -12,72 +12,137 @@ from typing import Any
 
 import torch
 
+from . import _containers, _leaves
+
 _MOVES = {torch.Tensor.to: None, torch.Tensor.cuda: "cuda", torch.Tensor.cpu: "cpu"}
+_QUERIES = frozenset(
+    {
+        "__get__",
+        "__len__",
+        "_parse_to",
+        "device",
+        "dim",
+        "is_complex",
+        "is_floating_point",
+        "numel",
+        "size",
+    }
+)
+
+
+class _Computes(BaseException):
+    """Ends a trial. It is no `Exception`, so that the method on trial does not catch it."""
 
 
 class _Intercept(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Calls `on_move(tensor, move)` in place of each `move(tensor)` that sends one to `place`."""
+    """Has `moved` replace each tensor that is sent to `place`.
 
-    def __init__(self, place: Any, on_move: Callable[[Any, Callable[[Any], Any]], Any]) -> None:
+    `before_other` is called before any operation that may read or write a tensor's elements.
+    """
+
+    def __init__(
+        self, place: Any, moved: Callable[[Any], Any | None], before_other: Callable[[], None]
+    ) -> None:
         super().__init__()
-        self._place, self._on_move = place, on_move
+        self._place, self._moved, self._before_other = place, moved, before_other
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if function not in _MOVES or not self._goes_to_place(function, args[1:], kwargs):
-            return function(*args, **kwargs)
-        return self._on_move(args[0], lambda tensor: function(tensor, *args[1:], **kwargs))
+        if function in _MOVES:
+            tensor, options = args[0], [*args[1:], *kwargs.values(), _MOVES[function]]
+            devices = [
+                torch.device(each) for each in options if isinstance(each, (str, torch.device))
+            ]
+            goes_to_place = bool(devices) and all(map(self._is_place, devices))
+            if goes_to_place and (result := self._moved(tensor)) is not None:
+                tensor = result
+                args = (result, *args[1:])
+            only_moves = (
+                "copy" not in kwargs
+                and len(args) < 5
+                and all(
+                    isinstance(each, (str, torch.device, bool, type(None))) or each is tensor.dtype
+                    for each in options
+                )
+            )
+            if only_moves and (not devices or (goes_to_place and result is not None)):
+                return tensor
+        if getattr(function, "__name__", None) not in _QUERIES:
+            self._before_other()
+        return function(*args, **kwargs)
 
-    def _goes_to_place(self, function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
-        named = kwargs.get("device", args[0] if args else _MOVES[function])
-        if not isinstance(named, (str, int, torch.device)):
-            return False
-        device = torch.device(named)
+    def _is_place(self, device: Any) -> bool:
         return device.type == self._place.type and device.index in (None, self._place.index)
 
 
 def moved_tensors(value: Any, held: list[Any], place: Any) -> list[Any] | None:
     """Those that `value.to(place)` moves, in order. `held` are the arrays inside the object.
 
-    None if it moves others too, or cannot run without moving them.
+    None if the method does more than move some of those. It raises what the method raises.
     """
     asked: list[Any] = []
+    held_ids = set(map(id, held))
 
-    def note(tensor: Any, _: object) -> Any:
+    def note(tensor: Any) -> Any:
+        if id(tensor) not in held_ids:
+            return None
         asked.append(tensor)
         return tensor
 
-    shared = {id(each): each for each in held}
+    def stop() -> None:
+        raise _Computes
+
+    trial = duplicate(value)
     try:
-        # The trial must change nothing that the real run sees. A class with a `__copy__` has
-        # seen to that, and its `__deepcopy__` may clone the tensors.
-        has_own_copy = hasattr(type(value), "__copy__")
-        trial = copy.copy(value) if has_own_copy else copy.deepcopy(value, dict(shared))
-        with _Intercept(place, note):
+        with _Intercept(place, note, stop):
             trial.to(place)
-    except Exception:  # The real run will raise it again, if it is more than the trial's fault.
+    except _Computes:
         return None
-    return asked if all(id(each) in shared for each in asked) else None
+    return asked
 
 
-def finish(value: Any, place: Any, tensors: list[Any], results: list[Any]) -> Any:
-    """`value.to(place)`, given the results of the tensors that it moves."""
-    ready = collections.defaultdict(list)
+def finish(
+    value: Any, place: Any, tensors: list[Any], results: list[Any], wait: Callable[[], None]
+) -> Any:
+    """`value.to(place)`, given the results of the tensors that it moves.
+
+    Their data may still be on its way, so `wait` is called if the method turns out to use it.
+    """
+    ready: dict[int, list[Any]] = {}
     for tensor, result in zip(tensors, results, strict=True):
-        ready[id(tensor)].append(result)
-
-    def serve(tensor: Any, move: Callable[[Any], Any]) -> Any:
-        return move(ready[id(tensor)].pop() if ready.get(id(tensor)) else tensor)
-
-    with _Intercept(place, serve):
+        ready.setdefault(id(tensor), []).append(result)
+    with _Intercept(
+        place, lambda each: ready[id(each)].pop() if ready.get(id(each)) else None, wait
+    ):
         return call_to(value, place)
 
 
 def call_to(value: Any, place: Any) -> Any:
-    """Many such methods work in place, so the object is copied first."""
-    with contextlib.suppress(TypeError):
-        value = copy.copy(value)
     moved = value.to(place)
     return value if moved is None else moved
+
+
+def duplicate(value: Any, cloned: frozenset[int] = frozenset(), depth: int = 8) -> Any:
+    """A copy whose `.to()` may work in place, and leaves the original as it is.
+
+    It has its own containers, and its own objects with such a method. It shares everything else,
+    except for the arrays whose ids are in `cloned`.
+    """
+    if id(value) in cloned:
+        return value.clone() if isinstance(value, torch.Tensor) else copy.deepcopy(value)
+    if depth == 0 or _leaves.is_array(value) or isinstance(value, torch.nn.Module):
+        return value
+    if isinstance(value, (dict, list, tuple)):
+        contents = _containers.contents_of(value)
+        assert contents is not None
+        values = [duplicate(each, cloned, depth - 1) for each in contents.values]
+        return _containers.refilled(value, contents, values)
+    if not _leaves.has_own_to(value):
+        return value
+    with contextlib.suppress(TypeError):  # It cannot be copied, and so is used itself.
+        value = copy.copy(value)
+        for name, each in _containers.attributes_of(value).items():
+            object.__setattr__(value, name, duplicate(each, cloned, depth - 1))
+    return value

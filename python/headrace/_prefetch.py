@@ -1,16 +1,15 @@
 """`prefetch`: the batches of a plain loop with `.to()`, uploaded while the GPU works."""
 
 import collections
-import enum
+import operator
 import sys
-import types
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from . import _elements, _frameworks
+from . import _elements, _frameworks, _lookahead
 from ._frameworks.base import Framework
 from ._future import Future
-from ._leaves import loaded, shares_memory
+from ._lookahead import Lookahead
 from ._move import Move
 from ._places import HOST, side_stream
 from ._tracing import uncompiled
@@ -22,56 +21,104 @@ class Upload(NamedTuple):
     independent: bool  # Once it has arrived, nothing that the iterable does can change it.
 
 
-class Lookahead(enum.Enum):
-    """When the iterable may be asked for a batch before the program has had the one before."""
+class _Wrapper:
+    """Has the length and the attributes of `_source`."""
 
-    NEVER = enum.auto()  # A `break` would lose that batch, or the iterable's state would show it.
-    IF_INDEPENDENT = enum.auto()
-    ALWAYS = enum.auto()  # The iterable cannot refill a batch.
+    __slots__ = ("__weakref__", "_source", "_upload")
 
-
-# The batches that were fetched and not yet handed out. An exception takes the place of one.
-Fetched = collections.deque[Upload | Exception]
-
-
-class Prefetched:
-    """What `prefetch` returns. Each loop over it is a loop over the iterable."""
-
-    __slots__ = ("__weakref__", "_fetched", "_iterable", "_upload")
-
-    def __init__(self, iterable: Any, upload: Callable[[Any], Upload]) -> None:
-        self._iterable, self._upload = iterable, upload
-        self._fetched: Fetched = collections.deque()
-
-    def __iter__(self) -> Iterator[Any]:
-        # One reference is this object's own, and one is the argument's.
-        lookahead = _lookahead(sys.getrefcount(self._iterable) <= 2, self._iterable)
-        batches = iter(self._iterable)
-        # The next loop over an iterator goes on where this one stops.
-        fetched = self._fetched if batches is self._iterable else collections.deque()
-        return uploaded(batches, self._upload, lookahead, fetched)
+    def __init__(self, source: Any, upload: Callable[[Any], Upload]) -> None:
+        self._source, self._upload = source, upload
 
     def __len__(self) -> int:
-        return len(self._iterable)
+        return len(self._source)
 
     def __bool__(self) -> bool:
-        return bool(self._iterable)
+        return bool(self._source)
 
     def __getattr__(self, name: str) -> Any:
-        if name in self.__slots__ or name.startswith("__"):
+        # A generator's `send` and `throw` would return a batch that is still on the host.
+        if hasattr(type(self), name) or name.startswith("__") or name in ("send", "throw"):
             raise AttributeError(name)
-        return getattr(self._iterable, name)
+        return getattr(self._source, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.__slots__:
+        if hasattr(type(self), name):
             object.__setattr__(self, name, value)
         else:
-            setattr(self._iterable, name, value)
+            setattr(self._source, name, value)
+
+
+class PrefetchedIterator(_Wrapper):
+    """The batches of one iterator. Without a `lookahead`, the first use decides on one."""
+
+    __slots__ = ("_fetched", "_lookahead")
+
+    def __init__(
+        self, batches: Iterator[Any], upload: Callable[[Any], Upload], lookahead: Lookahead | None
+    ) -> None:
+        super().__init__(batches, upload)
+        self._lookahead = lookahead
+        # Not yet handed out. An exception of the iterator takes the place of its batch.
+        self._fetched: collections.deque[Upload | Exception] = collections.deque()
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        if self._lookahead is None:
+            is_private = sys.getrefcount(self._source) <= 2  # This object's, and the argument's.
+            self._lookahead = (
+                _lookahead.of_private_iterator(self._source) if is_private else Lookahead.NEVER
+            )
+        if not self._fetched:
+            self._fetch()
+        first = self._fetched[0]
+        if isinstance(first, Exception):
+            del first
+            raise self._fetched.popleft()  # type: ignore[misc]
+        first.future._wait(None)
+        if self._may_look_past(first):
+            self._fetch()
+        self._fetched.popleft()
+        return first.future.result()
+
+    def __del__(self) -> None:
+        """After a `break`, the iterable's next loop may refill the source of the last upload."""
+        for each in self._fetched:
+            if not isinstance(each, Exception):
+                each.future._wait(None)
+
+    def _may_look_past(self, current: Upload) -> bool:
+        allowed = self._lookahead is Lookahead.ALWAYS or (
+            self._lookahead is Lookahead.IF_INDEPENDENT and current.independent
+        )
+        # The loop may yet append to a list that is at its end.
+        is_list = type(self._source) is type(iter([]))
+        at_end = is_list and operator.length_hint(self._source) == 0
+        return allowed and len(self._fetched) == 1 and not at_end
+
+    def _fetch(self) -> None:
+        try:
+            self._fetched.append(self._upload(next(self._source)))
+        except StopIteration:
+            self._fetched.append(StopIteration())  # Without a traceback, which would hold `self`.
+        except Exception as failure:
+            self._fetched.append(failure)
+
+
+class Prefetched(_Wrapper):
+    """Each loop over it is a loop over the iterable."""
+
+    __slots__ = ()
+
+    def __iter__(self) -> Iterator[Any]:
+        lookahead = _lookahead.of_iterable(self._source)
+        return PrefetchedIterator(iter(self._source), self._upload, lookahead)
 
 
 def prefetch(
     iterable: Iterable[Any], device: Any = None, *, dtype: Any = None, like: GpuLike = None
-) -> Prefetched:
+) -> Prefetched | PrefetchedIterator:
     """Gives each batch on the GPU, and uploads it on a side stream while earlier work runs.
 
     The result has the iterable's length and attributes, and serves as many loops as that does. It
@@ -81,7 +128,10 @@ def prefetch(
     """
     _elements.cast_rule(dtype, lone=False)  # So that a bad one is refused now.
     target = _frameworks.resolve_device(device)
-    return Prefetched(iterable, uploader(target, dtype, _frameworks.for_device(like, target)))
+    upload = uploader(target, dtype, _frameworks.for_device(like, target))
+    if _lookahead.only_goes_on(iterable):
+        return PrefetchedIterator(iter(iterable), upload, None)
+    return Prefetched(iterable, upload)
 
 
 def uploader(
@@ -103,63 +153,3 @@ def uploader(
         return Upload(move.start(), move.independent)
 
     return upload
-
-
-def uploaded(
-    batches: Iterator[Any], upload: Callable[[Any], Upload], lookahead: Lookahead, fetched: Fetched
-) -> Generator[Any, None, None]:
-    """It keeps no batch in a variable, so each is freed as soon as the program drops it."""
-
-    def fetch() -> None:
-        try:
-            fetched.append(upload(next(batches)))
-        except Exception as end:
-            fetched.append(end)
-
-    def next_is_due() -> bool:
-        assert isinstance(fetched[0], Upload)
-        fetched[0].future._wait(None)
-        independent = lookahead is Lookahead.IF_INDEPENDENT and fetched[0].independent
-        return len(fetched) == 1 and (independent or lookahead is Lookahead.ALWAYS)
-
-    def hand_out() -> Any:
-        first = fetched.popleft()
-        assert isinstance(first, Upload)
-        return first.future.result()
-
-    while True:
-        if not fetched:
-            fetch()
-        if isinstance(fetched[0], Exception):
-            end = fetched.popleft()
-            if isinstance(end, StopIteration):
-                return
-            assert isinstance(end, Exception)
-            raise end
-        if next_is_due():
-            fetch()
-        try:
-            yield hand_out()
-        finally:  # After a `break` too, since the iterable's next loop may refill the source.
-            if fetched and isinstance(fetched[0], Upload):
-                fetched[0].future._wait(None)
-
-
-def _lookahead(is_private: bool, iterable: Any) -> Lookahead:
-    """`is_private` says that the program has no other reference to the iterable."""
-    cls = type(iterable)
-    if hasattr(iterable, "state_dict"):
-        return Lookahead.NEVER
-    if cls in (list, tuple) or shares_memory(iterable):
-        return Lookahead.ALWAYS
-    loader = loaded("torch.utils.data", "DataLoader")
-    if isinstance(iterable, loader) and cls.__iter__ is loader.__iter__:
-        if iterable.num_workers > 0:
-            return Lookahead.ALWAYS
-        is_stream = isinstance(iterable.dataset, loaded("torch.utils.data", "IterableDataset"))
-        return Lookahead.NEVER if is_stream else Lookahead.IF_INDEPENDENT
-    # An `__iter__` that is written in Python may start again, or go on where the last loop stopped.
-    only_goes_on = isinstance(
-        iterable, loaded("torch.utils.data.dataloader", "_BaseDataLoaderIter")
-    ) or (isinstance(iterable, Iterator) and not isinstance(cls.__iter__, types.FunctionType))
-    return Lookahead.IF_INDEPENDENT if only_goes_on and is_private else Lookahead.NEVER

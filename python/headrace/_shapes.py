@@ -180,6 +180,8 @@ def _host_ids(ids: Any, table: Any, stream: Stream | None) -> Any:
     by_torch = is_tensor or isinstance(table, loaded("torch", "Tensor"))
     if is_array(ids):
         ids = Move(ids, HOST, stream=stream, name="ids").run()
+    if is_tensor:  # `Tensor.numpy` would leave it unresizable for good.
+        ids = _frameworks.named("numpy").cast(ids, _elements.from_torch(ids.dtype))
     ids = np.asarray(ids)
     if by_torch and ids.dtype == np.uint8:
         raise TypeError("ids are uint8, which PyTorch takes for a mask; pass wider integers")

@@ -10,7 +10,7 @@ import types
 import numpy as np
 import pytest
 import torch
-from support import GPU, arrived, moved_bytes, on_gpu
+from support import GPU, arrived, moved_bytes, on_gpu, pause
 
 import headrace as hr
 
@@ -177,8 +177,73 @@ def test_an_own_to_that_computes_runs_as_it_is():
 
     found = hr.to_device(Scaled(X, Y, None))
     assert (found.x.device.type, found.x.tolist()) == (GPU, (X * 2).tolist())
-    with pytest.raises(TypeError, match="Scaled moves only by its own"):
+    with pytest.raises(TypeError, match="Scaled does more than move its tensors"):
         hr.to_device(Scaled(X, Y, None), dtype="float16")
+
+
+def test_an_own_to_that_works_in_place_changes_only_its_result():
+    class Centred(Detections):
+        def to(self, device):
+            return Detections(self.x.to(device, copy=True).sub_(1), self.y, None)
+
+    class Boxes(collections.UserDict):
+        def to(self, device):
+            self["targets"]["x"] = self["targets"]["x"].to(device) / 2
+            return self
+
+    centred, boxes = Centred(torch.tensor([8]), Y, None), Boxes(targets={"x": torch.tensor([8])})
+    found = hr.to_device([centred, boxes])
+    assert (found[0].x.item(), found[1]["targets"]["x"].item()) == (7, 4)
+    assert (centred.x.item(), boxes["targets"]["x"].item()) == (8, 8)
+
+
+def test_an_own_to_may_make_tensors_of_numpy_arrays():
+    @dataclasses.dataclass
+    class Pixels:
+        x: object
+
+        def to(self, device):
+            return Pixels(torch.from_numpy(self.x).to(device) / 2)
+
+    assert hr.to_device(Pixels(X.numpy())).x.tolist() == (X / 2).tolist()
+
+
+def test_an_own_to_that_uses_a_result_only_in_the_real_run_waits_for_it():
+    class Checked(Detections):
+        def to(self, device):
+            moved = self.x.to(device)
+            return Detections(moved if moved is self.x else moved + 1, self.y, None)
+
+    pause()
+    assert hr.to_device_async(Checked(X, Y, None)).result().x.tolist() == (X + 1).tolist()
+
+
+def test_a_copy_of_an_object_is_a_snapshot_from_the_call_on():
+    sent = Detections(hr.to_device(X), Y.clone(), sizes=[np.ones(1)])
+    future = hr.to_host_async(sent, copy=True)
+    sent.x, sent.sizes[0][0] = None, 0
+    found = future.result()
+    assert (found.x.tolist(), found.sizes[0].item()) == (X.tolist(), 1)
+
+
+@pytest.mark.parametrize("kind", ["with a string", "lazy stack"])
+def test_any_tensordict_arrives(kind):
+    tensordict = need("tensordict")
+    sent = tensordict.TensorDict(x=X, note="text", batch_size=[3])
+    if kind == "lazy stack":
+        sent = tensordict.lazy_stack([sent[0], sent[1], sent[2]])
+    there = hr.to_device(sent)
+    assert type(there) is type(sent) and there["x"].device.type == GPU
+    assert hr.to_host(hr.to_host(there))["x"].tolist() == X.tolist()
+
+
+def test_a_mapping_in_another_order_than_its_store_keeps_its_attributes():
+    class Sorted(Frozen):
+        def __iter__(self):
+            return iter(sorted(self._items))
+
+    found = hr.to_device(Sorted(Y, {"y": Y, "x": X}))
+    assert all(map(arrived, (found["x"], found["y"], found.label), (X, Y, Y)))
 
 
 class Cache:
@@ -201,6 +266,7 @@ class Lazy(Frozen):
     [
         (Cache(X), "it is a Cache, which holds arrays"),
         (Table(), "it is a Table, which holds arrays; convert it with numpy.asarray"),
+        (X.untyped_storage(), "it is a UntypedStorage, which holds arrays"),
         (torch.nn.Linear(2, 2), "it is a Linear, which holds arrays; use move_"),
         (torch.nn.Linear(2, 2).parameters(), "it is a generator"),
         (Lazy("label", {"x": X}), "a Lazy cannot be built from its items"),
@@ -222,6 +288,11 @@ def test_a_holder_stays_only_if_its_arrays_are_in_place():
             call()
 
 
+def test_a_holder_is_no_out():
+    with pytest.raises(TypeError, match="it is a Cache"):
+        hr.to_host(Cache(X), out=Cache(X * 0))
+
+
 def test_a_lone_table_is_an_array_but_no_out():
     assert arrived(hr.to_device(Table(), like="torch"), X)
     with pytest.raises(ValueError, match="out is of type Table"):
@@ -239,6 +310,7 @@ class Length:
         lambda: np.array(["a.jpg", "b.jpg"]),
         lambda: np.array(["a.jpg", None]),
         lambda: need("PIL.Image").new("RGB", (4, 4)),
+        lambda: need("pyarrow").array(["a.jpg"]),
         pathlib.Path,
         torch.nn.ReLU,
         Length,

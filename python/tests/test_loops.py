@@ -36,7 +36,7 @@ def test_prefetch_delivers_every_batch_before_an_error(bad):
     assert [hr.to_host(next(batches))[0] for _ in range(2)] == [0, 1]
     with pytest.raises((ZeroDivisionError, TypeError)):
         next(batches)
-    assert list(batches) == list(hr.prefetch([])) == []
+    assert list(hr.prefetch([])) == []
 
 
 def test_prefetch_serves_many_epochs_and_has_a_length():

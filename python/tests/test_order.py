@@ -11,6 +11,16 @@ import headrace as hr
 from headrace import _core
 
 SEVENS = 0x07070707
+
+
+class Absolute:
+    def __init__(self, x):
+        self.x = x
+
+    def to(self, device):
+        return Absolute(self.x.abs().to(device))
+
+
 READERS = {
     "plain": hr.to_device,
     "cast in flight": lambda x: hr.to_device(x, dtype=torch.int64),
@@ -28,6 +38,7 @@ READERS = {
 }
 HOST_READERS = {
     "copy on the host": lambda x: hr.to_host(x, copy=True),
+    "own to that computes": lambda x: hr.to_host(Absolute(x)).x,
     "stack on the host": lambda x: hr.stack([x], "cpu"),
     "subclass": lambda x: hr.to_host(x.as_subclass(type("Mask", (torch.Tensor,), {})), copy=True),
 }

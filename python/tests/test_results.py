@@ -152,3 +152,17 @@ def test_a_compiled_function_moves_each_input():
         y = step(x)
         y.sum().backward()
         assert torch.equal(y, (x + 1) * 2) and x.grad.tolist() == [2] * size
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tensors_that_dlpack_cannot_describe_keep_their_types_and_names():
+    bits = torch.ones(4, dtype=torch.uint8).view(torch.bits8)
+    assert hr.to_host(hr.to_device(bits)).view(torch.uint8).tolist() == [1] * 4
+    if hasattr(torch.Tensor, "has_names"):
+        assert hr.to_device(torch.ones(2, names=["batch"])).names == ("batch",)
+
+
+def test_take_leaves_its_ids_resizable():
+    ids = torch.arange(2)
+    hr.take(torch.ones(5), ids)
+    assert torch.arange(5, out=ids.resize_(0)).tolist() == [0, 1, 2, 3, 4]

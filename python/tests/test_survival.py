@@ -44,6 +44,25 @@ def test_a_host_tensor_may_get_other_memory_during_its_copy():
     assert printed(code) == ["True"] * 3
 
 
+def test_a_mapping_cannot_be_closed_under_a_pending_copy():
+    code = """
+        import mmap, numpy as np, headrace as hr
+        from support import pause
+        mapping = mmap.mmap(-1, 2**22)
+        source = np.ndarray(2**22, "u1", mapping)
+        hr.to_device_async(source).result()
+        pause(seconds=0.2)
+        future = hr.to_device_async(source)
+        try:
+            mapping.close()
+        except BufferError:
+            print("refused")
+        future.result(timeout=60)
+        mapping.close()
+    """
+    assert printed(code) == ["refused"]
+
+
 def test_ids_that_change_during_take_give_rows_or_an_error():
     code = """
         import threading, time, numpy as np, headrace as hr

@@ -1,5 +1,6 @@
 """`prefetch` against a plain loop with `.to()`, and `move_` against `Module.to`."""
 
+import copy
 import itertools
 import types
 
@@ -51,10 +52,38 @@ def test_loops_that_end_early_get_the_batches_of_plain_ones(make):
     assert seen(prefetched) == seen(make())
 
 
-def test_an_iterator_that_the_program_also_holds_is_never_ahead():
+@pytest.mark.parametrize(
+    "wrap",
+    [iter, lambda it: itertools.islice(it, 5), lambda it: map(abs, it), lambda it: (x for x in it)],
+)
+def test_an_iterator_that_the_program_also_holds_is_never_ahead(wrap):
     shared = iter(DataLoader(range(9)))
-    seen = [int(each) for _ in range(2) for each in itertools.islice(hr.prefetch(shared), 2)]
+    seen = [int(x) for _ in range(2) for x in itertools.islice(hr.prefetch(wrap(shared)), 2)]
     assert [*seen, int(next(shared))] == [0, 1, 2, 3, 4]
+
+
+def test_a_loop_may_go_on_after_a_bad_batch():
+    batches = hr.prefetch(map(lambda n: torch.tensor(2 // n), [1, 0, 2]))
+    assert int(next(batches)) == 2
+    with pytest.raises(ZeroDivisionError):
+        next(batches)
+    assert [int(each) for each in batches] == [1]
+
+
+def test_a_loop_may_append_to_its_list():
+    work = [torch.tensor(0)]
+    for each in hr.prefetch(work):
+        work += [torch.tensor(int(each) + 1)] * (len(work) < 4)
+    assert list(map(int, work)) == [0, 1, 2, 3]
+
+
+def test_a_dataset_without_workers_draws_its_random_numbers_in_turn():
+    def losses(wrap):
+        torch.manual_seed(1)
+        loader = DataLoader(range(4), collate_fn=lambda _: torch.rand(1))
+        return [float(each) + float(torch.rand(1)) for each in wrap(loader)]
+
+    assert losses(hr.prefetch) == losses(iter)
 
 
 def test_a_loaders_state_is_that_of_the_batches_handed_out():
@@ -144,6 +173,17 @@ def test_move_runs_an_overridden_to_once_and_still_makes_one_copy():
     assert (model.calls, hr.stats().copies - before) == (1, 1)
     assert on_gpu(model.weight) and "_apply" not in vars(model)
     assert model.table.device.type == GPU
+
+
+def test_move_returns_what_an_overridden_to_does():
+    class Copying(nn.Linear):
+        def to(self, *args, **kwargs):
+            return nn.Module.to(copy.deepcopy(self), *args, **kwargs)
+
+    model = Copying(2, 2)
+    moved = hr.move_(model)
+    assert on_gpu(moved.weight) and not on_gpu(model.weight)
+    assert "_apply" not in {**vars(model), **vars(moved)}
 
 
 def test_move_does_not_upload_what_an_overridden_apply_keeps():

@@ -110,7 +110,7 @@ void await_at_exit(const char* what, const std::function<std::uint64_t()>& work_
         return;
       }
       std::this_thread::sleep_for(std::chrono::microseconds(200));
-      if (const std::uint64_t now_left = work_left(); now_left != left) {
+      if (const std::uint64_t now_left = work_left(); now_left < left) {
         left = now_left;
         last_progress = clock::now();
       }

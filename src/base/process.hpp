@@ -25,7 +25,7 @@ enum class exit_step { downloads, services, copies };
 /// first call.
 void run_at_exit(exit_step step, void (*hook)());
 
-/// For an exit hook: polls `work_left` until it returns 0. If it throws, or stays the same for
+/// For an exit hook: polls `work_left` until it returns 0. If it throws, or reaches no new low for
 /// HEADRACE_EXIT_TIMEOUT seconds, data is lost. This then names `what` on stderr, and turns an exit
 /// status of 0 into 1.
 void await_at_exit(const char* what, const std::function<std::uint64_t()>& work_left) noexcept;

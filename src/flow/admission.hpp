@@ -23,8 +23,11 @@ class admission {
     }
     return admitted;
   }
-  /// For a thread that would otherwise wait for itself.
-  void enter_anyway() noexcept { ++entered_; }
+  /// For a callback, which would otherwise wait for itself.
+  void enter_anyway() noexcept {
+    ++entered_;
+    ++chained_;
+  }
 
   void make_room(std::size_t count) noexcept {
     gone_ += count;
@@ -36,6 +39,8 @@ class admission {
   }
 
   [[nodiscard]] std::uint64_t entered() const noexcept { return entered_; }
+  /// How many of those came from callbacks.
+  [[nodiscard]] std::uint64_t chained() const noexcept { return chained_; }
   [[nodiscard]] std::uint64_t left() const noexcept { return left_; }
   [[nodiscard]] bool empty() const noexcept {
     const std::uint64_t left = left_;
@@ -62,6 +67,7 @@ class admission {
 
   std::size_t capacity_;
   alignas(128) std::atomic<std::uint64_t> entered_{0};
+  std::atomic<std::uint64_t> chained_{0};
   alignas(128) std::atomic<std::uint64_t> gone_{0};
   alignas(128) std::atomic<std::uint64_t> left_{0};
   doorbell room_;

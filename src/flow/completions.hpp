@@ -27,7 +27,7 @@ class completions {
 
   void start(const placement& place) {
     waking_ = start_service_thread(queue_, place, [this] {
-      pending_write::queue_needing_this_thread() = queue_;
+      pending_write::this_threads_job().queue = queue_;
       serve(finished, &completions::wake);
     });
     calling_ = start_service_thread(queue_, place, [this] { serve(to_call_, &completions::call); });

@@ -22,9 +22,14 @@ void job::order_by_memory() {
   own_writes_.reserve(arrays.size());
   for (const job_array& array : arrays) {
     if (array.role == operand_role::in || span_of(array).size == 0) continue;
-    own_writes_.push_back(
-        pending_write::list({.span = span_of(array)}, pending_write::by_job{.queue = queue_}));
+    own_writes_.push_back(pending_write::list(
+        {.span = span_of(array)}, pending_write::by_job{.queue = queue_, .submitted = submitted_}));
   }
+}
+
+void job::launch(stream_handle stream) const {
+  pending_write::this_threads_job().submitted = submitted_;
+  body->launch(stream);
 }
 
 job::~job() {
@@ -48,7 +53,7 @@ std::exception_ptr job::complete() noexcept {
 }
 
 bool job::needs_this_thread() const noexcept {
-  return pending_write::queue_needing_this_thread() == queue_;
+  return pending_write::this_threads_job().queue == queue_;
 }
 
 void job::await(std::optional<std::chrono::nanoseconds> limit) noexcept {

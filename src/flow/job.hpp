@@ -39,6 +39,8 @@ class job {
 
   /// For the submitter: fills in `earlier_writes`, and lists the job's outputs as pending writes.
   void order_by_memory();
+  /// For the submit thread: calls the launch callback.
+  void launch(stream_handle stream) const;
 
   // For the queue, last of all.
   bool has_place = true;
@@ -66,6 +68,7 @@ class job {
   enum class state { pending, has_completion, done };
 
   const void* queue_;
+  pending_write::time_point submitted_ = std::chrono::steady_clock::now();
   write_list own_writes_;
   std::atomic<state> state_{state::pending};
   std::atomic<int> owners_{2};

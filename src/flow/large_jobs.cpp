@@ -98,9 +98,8 @@ bool large_jobs::step(runner& on) {
   job& work = *on.work;
   if (!on.to_copy.empty() || !on.slices.empty()) return step_copies(on);
   if (on.now == phase::before_launch) {
-    on.line.send([&] {
-      work.failure = gpu_.named_failure_of([&] { work.body->launch(on.line.stream()); });
-    });
+    on.line.send(
+        [&] { work.failure = gpu_.named_failure_of([&] { work.launch(on.line.stream()); }); });
     on.now = phase::computing;
   } else if (on.now == phase::computing) {
     if (!on.line.ended()) return false;

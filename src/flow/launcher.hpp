@@ -38,7 +38,7 @@ class launcher {
  private:
   void launch_each(std::span<job* const> jobs, stream_handle stream) const noexcept {
     for (job* each : jobs) {
-      each->failure = gpu_.named_failure_of([&] { each->body->launch(stream); });
+      each->failure = gpu_.named_failure_of([&] { each->launch(stream); });
     }
   }
 
@@ -49,7 +49,7 @@ class launcher {
     stream_handle capturing = as_stream(capture_stream_);
     device.begin_capture(capturing);
     if (failure_of([&] {
-          for (job* each : jobs) each->body->launch(capturing);
+          for (job* each : jobs) each->launch(capturing);
         })) {
       device.discard_capture(capturing);
       return false;

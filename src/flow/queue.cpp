@@ -16,7 +16,7 @@ std::optional<future> submit_job(const std::shared_ptr<queue_core>& owner, bool 
   return api_call(block ? "submit" : "try_submit", copy.bytes, [&]() -> std::optional<future> {
     queue_core& core = live_service(owner);
     const bool in_callback = this_threads_service() == &core;
-    if (pending_write::queue_needing_this_thread() == &core) {
+    if (pending_write::this_threads_job().queue == &core) {
       fail(errc::invalid_state,
            "a launch callback cannot submit to its own queue; do so from then");
     }

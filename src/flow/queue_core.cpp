@@ -55,7 +55,7 @@ queue_core::~queue_core() {
 }
 
 void queue_core::run_submit_thread() noexcept {
-  pending_write::queue_needing_this_thread() = this;
+  pending_write::this_threads_job().queue = this;
   for (backoff idle; !stopping_;) {
     bool moved = take_in();
     moved = advance_bundles() || moved;

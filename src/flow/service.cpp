@@ -70,13 +70,20 @@ void exit_watch::finish_all() {
   };
   for_each([](exit_watch& each) {
     // A callback that calls `exit` never returns, so its own service cannot finish.
-    if (each.service_ != this_threads_service()) each.owed_ = each.places_.entered();
+    if (each.service_ != this_threads_service()) {
+      const std::uint64_t chained = each.places_.chained();
+      each.owed_ = each.places_.entered() - chained;
+    }
     each.hurry_();
   });
   await_at_exit("jobs of a queue or items of a batcher", [&] {
     std::uint64_t unfinished = 0;
     for_each([&](const exit_watch& each) {
-      unfinished += each.owed_ - std::min(each.owed_, each.places_.left());
+      if (!each.owed_) return;
+      const std::uint64_t left =
+          each.places_.left();  // First, since a job leaves after its callback.
+      const std::uint64_t due = *each.owed_ + each.places_.chained();
+      unfinished += due - std::min(due, left);
     });
     return unfinished;
   });

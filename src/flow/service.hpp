@@ -5,6 +5,7 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <thread>
 #include <utility>
 
@@ -48,7 +49,9 @@ class exit_watch {
   const void* service_;
   const admission& places_;
   std::function<void()> hurry_;
-  std::uint64_t owed_ = 0;  // How many jobs or items had entered when the exit began.
+  // The jobs or items that had entered when the exit began, other than from callbacks. Exit waits
+  // for these and for all that callbacks add. Empty if the service cannot finish them.
+  std::optional<std::uint64_t> owed_;
   bool abandoned_ = false;
 };
 

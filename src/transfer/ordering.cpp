@@ -13,9 +13,7 @@ void follow_pending_writes(const host_memory& memory, stream_handle stream, orde
     await_pending_writes(memory);
     return;
   }
-  write_list earlier;
-  pending_write::find(memory, earlier, stream);
-  for (const auto& write : earlier) write->precede(stream);
+  for (const auto& write : pending_write::find_awaitable(memory, stream)) write->precede(stream);
 }
 
 /// Looking up each source of a large batch is costly, so it is done only while the stream is busy.

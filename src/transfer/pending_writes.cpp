@@ -44,12 +44,22 @@ struct alignas(128) pending_write::shard {
   std::size_t longest = 0;            // No listed span is longer.
   std::atomic<std::size_t> count{0};  // Lets a lookup skip the mutex of an empty shard.
 
-  void collect(extent span, write_list& found) {
+  /// Goes from the last entry to the first, and so among equal first bytes from the newest to the
+  /// oldest. A write that reaches to the span's end has been ordered after the older ones of those,
+  /// which are skipped. So a lookup stays quick in a long chain of writes to one array.
+  void collect(extent span, time_point before, write_list& found) {
     if (count == 0) return;
     const std::scoped_lock lock(mutex);
-    for (auto next = writes.lower_bound(span.offset - std::min(span.offset, longest));
-         next != writes.end() && next->first < span.end(); ++next) {
-      if (next->second->memory_.span.overlaps(span)) found.push_back(next->second);
+    const std::size_t lowest = span.offset - std::min(span.offset, longest);
+    for (auto next = writes.lower_bound(span.end());
+         next != writes.begin() && (--next)->first >= lowest;) {
+      const pending_write& write = *next->second;
+      const auto* const output = std::get_if<by_job>(&write.writer_);
+      if (!write.memory_.span.overlaps(span) || (output != nullptr && output->submitted >= before))
+        continue;
+      found.push_back(next->second);
+      if (!write.memory_.ranges && write.memory_.span.end() >= span.end())
+        next = writes.lower_bound(next->first);
     }
   }
 
@@ -88,47 +98,59 @@ struct pending_write::registry {
   }
 
   /// A write may occur more than once.
-  write_list overlapping(extent span) {
+  write_list overlapping(extent span, time_point before) {
     const std::size_t first = std::max<std::size_t>(span.offset / block_bytes, 1) - 1;
     const std::size_t last = (span.end() - 1) / block_bytes;
     write_list found;
     if (last - first < by_block.size()) {
-      for (std::size_t block = first; block <= last; ++block) shard_of(block).collect(span, found);
+      for (std::size_t block = first; block <= last; ++block)
+        shard_of(block).collect(span, before, found);
     } else {
-      for (shard& each : by_block) each.collect(span, found);
+      for (shard& each : by_block) each.collect(span, before, found);
     }
-    long_writes.collect(span, found);
+    long_writes.collect(span, before, found);
     return found;
   }
 };
 
 std::shared_ptr<pending_write> pending_write::list(host_memory memory, writer source) {
   const extent span = memory.span;
-  const bool dense = !memory.ranges;
   auto added = std::make_shared<pending_write>(std::move(memory), std::move(source));
   shard& home = registry::get().home_of(span);
 
-  by_address covered;
   const std::scoped_lock lock(home.mutex);
-  const auto position = home.writes.emplace(span.offset, added);
-  added->position_ = position;
+  added->position_ = home.writes.emplace(span.offset, added);
   home.longest = std::max(home.longest, span.size);
   ++home.count;
-  for (auto next = home.writes.lower_bound(span.offset);
-       dense && next != home.writes.end() && next->first < span.end();) {
-    const auto each = next++;
-    if (each != position && span.contains(each->second->memory_.span)) {
-      covered.insert(home.remove(each));
-    }
-  }
   return added;
 }
 
-void pending_write::find(const host_memory& memory, write_list& found,
-                         std::optional<stream_handle> ordered_by) {
+void pending_write::find(const host_memory& memory, write_list& found) {
+  find_before(time_point::max(), memory, found, {});
+}
+
+write_list pending_write::find_awaitable(const host_memory& memory,
+                                         std::optional<stream_handle> ordered_by) {
+  write_list found;
+  if (registry::instance == nullptr) return found;
+  const by_job& own = this_threads_job();
+  find_before(own.queue != nullptr ? own.submitted : time_point::max(), memory, found, ordered_by);
+  const auto is_output = [](const auto& write) {
+    return std::holds_alternative<by_job>(write->writer_);
+  };
+  if (own.queue != nullptr && std::ranges::any_of(found, is_output)) {
+    fail(errc::invalid_state,
+         "an earlier job has yet to write this host memory, and a launch callback cannot wait for "
+         "one; make the array an operand of this job");
+  }
+  return found;
+}
+
+void pending_write::find_before(time_point before, const host_memory& memory, write_list& found,
+                                std::optional<stream_handle> ordered_by) {
   registry* const all = registry::instance;
   if (all == nullptr || memory.span.size == 0) return;
-  const write_list nearby = all->overlapping(memory.span);
+  const write_list nearby = all->overlapping(memory.span, before);
   if (nearby.empty()) return;
 
   std::optional<std::uint64_t> own_stream;
@@ -147,9 +169,9 @@ void pending_write::find(const host_memory& memory, write_list& found,
   }
 }
 
-const void*& pending_write::queue_needing_this_thread() noexcept {
-  thread_local const void* queue = nullptr;
-  return queue;
+pending_write::by_job& pending_write::this_threads_job() noexcept {
+  thread_local by_job own;
+  return own;
 }
 
 const std::vector<extent>& pending_write::ranges() {
@@ -172,7 +194,6 @@ bool pending_write::finished() {
 
 void pending_write::await() {
   const auto* const output = std::get_if<by_job>(&writer_);
-  if (output != nullptr && output->queue == queue_needing_this_thread()) return;
   for (backoff wait; !finished();) {
     if (output != nullptr && exiting()) fail(errc::invalid_state, "the process is exiting");
     if (const auto nap = wait.pause()) std::this_thread::sleep_for(*nap);
@@ -197,11 +218,12 @@ void pending_write::complete() noexcept {
 }
 
 void pending_write::await_all_at_exit() {
-  if (exiting() || registry::instance == nullptr) return;
-  write_list left = registry::get().overlapping({.offset = 0, .size = SIZE_MAX});
+  static constinit std::atomic<bool> has_run{false};
+  if (exiting() || registry::instance == nullptr || has_run.exchange(true)) return;
+  write_list left = registry::get().overlapping({.offset = 0, .size = SIZE_MAX}, time_point::max());
   std::erase_if(left, [](const auto& write) {
     const auto* const output = std::get_if<by_job>(&write->writer_);
-    return output != nullptr && output->queue == queue_needing_this_thread();
+    return output != nullptr && output->queue == this_threads_job().queue;
   });
   await_at_exit("downloads into host memory", [&left] {
     std::erase_if(left, [](const auto& write) { return write->finished(); });
@@ -215,9 +237,7 @@ void pending_write::await_all_at_exit() {
 }
 
 void await_pending_writes(const host_memory& memory) {
-  write_list earlier;
-  pending_write::find(memory, earlier);
-  for (const auto& write : earlier) write->await();
+  for (const auto& write : pending_write::find_awaitable(memory)) write->await();
 }
 
 }  // namespace headrace::detail

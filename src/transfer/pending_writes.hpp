@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -23,6 +24,8 @@ using write_list = std::vector<std::shared_ptr<pending_write>>;
 /// Any thread may call any function.
 class pending_write {
  public:
+  using time_point = std::chrono::steady_clock::time_point;
+
   /// A download, which has ended when its event is reached.
   struct by_transfer {
     context ctx;
@@ -33,20 +36,26 @@ class pending_write {
   /// An output of a job, which has ended when its queue calls `mark_finished`.
   struct by_job {
     const void* queue = nullptr;
+    time_point submitted{};
   };
   using writer = std::variant<by_transfer, by_job>;
 
-  /// Lists a write. The caller has ordered it after the listed writes that it overlaps, so those
-  /// that it covers entirely leave the list. At exit, the process waits for all that are listed.
+  /// Lists a write, which the caller has ordered after the listed writes that it overlaps. At exit,
+  /// the process waits for all that are listed.
   static std::shared_ptr<pending_write> list(host_memory memory, writer source);
 
-  /// Appends the unfinished writes that overlap `memory`. With `ordered_by`, it leaves out the
-  /// downloads on that stream, whose context must be entered.
-  static void find(const host_memory& memory, write_list& found,
-                   std::optional<stream_handle> ordered_by = {});
+  /// Appends unfinished writes that overlap `memory`: enough that all have finished when these
+  /// have.
+  static void find(const host_memory& memory, write_list& found);
+  /// The same for a caller that is about to wait. In a launch callback it leaves out the jobs that
+  /// came later than the callback's own, and throws for an earlier one, which may need this thread.
+  /// With `ordered_by`, it leaves out the downloads on that stream, whose context must be entered.
+  static write_list find_awaitable(const host_memory& memory,
+                                   std::optional<stream_handle> ordered_by = {});
 
-  /// The queue whose jobs cannot end while the calling thread is blocked, or null.
-  static const void*& queue_needing_this_thread() noexcept;
+  /// What the calling thread does for a queue: that queue's jobs cannot end while it is blocked.
+  /// `submitted` is that of the job whose launch callback is running. The queue is null elsewhere.
+  static by_job& this_threads_job() noexcept;
 
   /// For `list`.
   pending_write(host_memory memory, writer source)
@@ -54,12 +63,11 @@ class pending_write {
 
   /// Throws if the GPU has failed. A download that a reset has cancelled counts as finished.
   [[nodiscard]] bool finished();
-  /// Blocks until the write is finished, unless it is that of a job that needs the calling thread.
   void await();
   /// Makes later work on `stream` wait for a download. For a job, it blocks as `await` does.
   void precede(stream_handle stream);
-  /// Leaves the write on the list. Another thread can take it off more cheaply: the one that listed
-  /// it has that part of the list in its cache.
+  /// Marks it as finished, without the lock of its shard. The submitter, who has that shard in its
+  /// cache, takes it off the list later.
   void mark_finished() noexcept { finished_ = true; }
   /// Marks the write as finished, and takes it off the list. It may be called more than once.
   void complete() noexcept;
@@ -69,6 +77,9 @@ class pending_write {
   struct shard;
   struct registry;
 
+  /// Outputs of jobs count only if those were submitted before `before`.
+  static void find_before(time_point before, const host_memory& memory, write_list& found,
+                          std::optional<stream_handle> ordered_by);
   /// Sorted and disjoint.
   const std::vector<extent>& ranges();
   static void await_all_at_exit();

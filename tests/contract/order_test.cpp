@@ -210,6 +210,32 @@ TEST_P(Order, AHostFunctionThatThrowsFailsItsLaunch) {
   for (const auto& [name, flow] : flows()) expect_flow_over_fresh(name, flow);
 }
 
+TEST_P(Order, ALaunchCallbackFollowsDownloadsIgnoresLaterJobsAndRefusesEarlierOnes) {
+  const auto upload_host = [&](hr::stream_ref s, std::span<std::byte> out) {
+    hr::copy(out.data(), host.data(), size, s);
+  };
+  {
+    gate start;
+    const hr::transfer filling = download_later();
+    const hr::future reader =
+        queue.submit(hr::out(result), [&, pass = start.passer()](hr::stream_ref s, auto out) {
+          pass();
+          upload_host(s, out);
+        });
+    const hr::future later = producing_queue.submit(hr::in(result), hr::out(host), mix_one);
+    start.open();
+    reader.wait();
+    EXPECT_TRUE(result == fresh);
+  }
+  hr::future earlier;
+  hr::transfer holds_it_back;
+  const stall stalled(producer);
+  holds_it_back = hr::copy_async(host.data(), source.data(), 1, producer);
+  earlier = queue.submit(hr::inout(host), [](hr::stream_ref, auto) {});
+  EXPECT_TRUE(throws(hr::errc::invalid_state, "make the array an operand",
+                     [&] { queue.submit(hr::out(result), upload_host).wait(); }));
+}
+
 TEST_P(Order, AJobSeesWhatTheDefaultStreamUploadsBeforeIt) {
   queue_slow_work(nullptr, long_enough_to_race);
   hr::copy(target.data(), source.data(), size, nullptr);

@@ -265,6 +265,30 @@ TEST(Process, ExitFinishesADownloadBehindLongWork) {
   });
 }
 
+TEST(Process, ExitFinishesALongChainOfJobsAndThoseThatItsCallbacksAdd) {
+  const auto exit_with_jobs_left = [] {
+    give_up_soon_at_exit();
+    static bytes shared(100);
+    static std::atomic<int> launched{0};
+    static constexpr auto slow = [](hr::stream_ref s, std::span<std::byte>) {
+      ++launched;
+      queue_slow_work(s, 100ms);
+    };
+    hr::queue queue;
+    const auto add_another = [&queue](const std::exception_ptr&) {
+      queue.submit(hr::inout(shared), slow).then([](const std::exception_ptr&) {});
+    };
+    std::ignore = std::atexit([] {
+      if (launched != 16) _exit(2);
+    });
+    for (int n = 0; n < 14; ++n)
+      queue.submit(hr::inout(shared), slow).then([](const std::exception_ptr&) {});
+    queue.submit(hr::inout(shared), slow).then(add_another);
+    std::exit(0);
+  };
+  EXPECT_EXIT(exit_with_jobs_left(), testing::ExitedWithCode(0), "");
+}
+
 TEST(Process, ExitBehindAStalledStreamFailsLoudly) {
   const auto exit_behind_a_stall = [] {
     give_up_soon_at_exit();

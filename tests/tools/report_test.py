@@ -52,6 +52,9 @@ class Report(InFolder):
                 self.assertIn("is a trace, and would be overwritten", done.stderr)
                 self.assertEqual(Path("trace.json").read_bytes(), contents)
 
+    def test_more_events_than_were_recorded_get_a_warning(self):
+        self.assertIn("but 3 were recorded", self.report(self.changed(events=3))["warnings"][0])
+
     def test_a_truncated_archive_gives_what_it_has(self):
         packed = gzip.compress(recorded("overlap host-waits"))
         report = self.report(self.saved(packed[: len(packed) * 3 // 4]))

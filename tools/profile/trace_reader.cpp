@@ -20,7 +20,8 @@ namespace {
 using tools::json;
 
 [[noreturn]] void refuse_foreign() {
-  throw bad_trace("is not a trace as `headrace profile` writes it: JSON, with metadata.headrace");
+  throw bad_trace(
+      "is not a trace as `headrace profile` writes it: JSON in UTF-8, with metadata.headrace");
 }
 
 double number_in(const json& object, const char* key, double least, double most) {
@@ -85,6 +86,10 @@ class trace_parser {
     }
     if (seen_ < promised_) {
       run_.warnings.push_back(fmt::format("The trace is cut short: it holds {} of its {}.",
+                                          tools::count_text(seen_, "event", "events"), promised_));
+    }
+    if (seen_ > promised_) {
+      run_.warnings.push_back(fmt::format("The trace holds {}, but {} were recorded.",
                                           tools::count_text(seen_, "event", "events"), promised_));
     }
     sort_events(run_);

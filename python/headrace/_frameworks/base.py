@@ -25,7 +25,8 @@ class Hold(NamedTuple):
     """What keeps the memory of some arrays alive during an asynchronous copy."""
 
     owners: object
-    checks: tuple[Callable[[], None], ...] = ()  # Each raises if memory was lost after all.
+    # Called once the copy has ended. One raises RuntimeError if memory was lost after all.
+    endings: tuple[Callable[[], None], ...] = ()
     is_safe: bool = True  # If not, the copy has to be done during the call.
 
 
@@ -83,6 +84,10 @@ class Framework:
 
     def hold(self, arrays: Sequence[Any], device: int) -> Hold:
         return Hold(arrays)
+
+    def dense_parts(self, array: Any) -> list[Any]:
+        """The arrays that hold its data, as far as they can be read."""
+        return [array]
 
     def packs(self, element: Element) -> bool:
         """Whether it stores several such elements in a byte, so that only `send` can fill them."""

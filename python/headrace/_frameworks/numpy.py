@@ -1,14 +1,17 @@
 import contextlib
+import mmap
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import _core, _elements
 from .._elements import Element
+from .._leaves import loaded
 from .._places import HOST
 from . import named, own
-from .base import Empty, Framework, Probes, Shape, in_bytes
+from .base import Empty, Framework, Hold, Probes, Shape, in_bytes
 
 
 class _Bytes:
@@ -36,6 +39,12 @@ def _empty(shape: Shape, strides: Shape, dtype: Any) -> Any:
     return np.ndarray(shape, dtype, strides=in_bytes(strides, dtype.itemsize))
 
 
+def _last_base(array: Any) -> Any:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return array
+
+
 class NumPy(Framework):
     name = "NumPy"
 
@@ -52,6 +61,15 @@ class NumPy(Framework):
             return view_of(made._memory, dtype, made)
 
         return contextlib.nullcontext(_empty if device == HOST else on_emulated_gpu)
+
+    def hold(self, arrays: Sequence[Any], device: int) -> Hold:
+        """NumPy does not keep the owner of a buffer from closing it, or a tensor from moving."""
+        bases = [base for each in arrays if (base := _last_base(each)) is not None]
+        exports = [memoryview(each) for each in bases if isinstance(each, (mmap.mmap, memoryview))]
+        tensors = [each for each in bases if isinstance(each, loaded("torch", "Tensor"))]
+        inner = named("torch").hold(tensors, device) if tensors else Hold(None)
+        endings = (*inner.endings, *(each.release for each in exports))
+        return Hold((arrays, exports, inner.owners), endings, inner.is_safe)
 
     def cast(self, array: Any, element: Element) -> Any:
         if not isinstance(array, np.ndarray):

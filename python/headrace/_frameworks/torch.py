@@ -19,6 +19,7 @@ _EXCHANGE_API = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
 # The allocators of torch.compile's generated code. They skip the dispatcher, and half the time.
 _GUARDS = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
 _RAW_STREAM = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+_HAS_NAMES = (torch.Tensor.has_names,) if hasattr(torch.Tensor, "has_names") else ()
 _DTYPE = operator.attrgetter("dtype")
 _REQUIRES_GRAD = operator.attrgetter("requires_grad")
 
@@ -52,6 +53,8 @@ def _is_readable(tensor: Any) -> bool:
         and tensor.layout == torch.strided
         and not (tensor.is_quantized or tensor.is_nested or tensor._is_zerotensor())
         and torch._C._has_storage(tensor)
+        and not any(probe(tensor) for probe in _HAS_NAMES)
+        and not str(tensor.dtype).startswith("torch.bits")  # DLPack has no such types.
     )
 
 
@@ -96,7 +99,7 @@ class PyTorch(Framework):
     def reader(self, sample: Any, *, careful: bool) -> tuple[Any, Probes]:
         if is_tracing():
             return _locate_nothing, (_DTYPE,)
-        probes: Probes = (_DTYPE, torch.Tensor.is_neg)
+        probes: Probes = (_DTYPE, torch.Tensor.is_neg, *_HAS_NAMES)
         if torch.is_grad_enabled():
             probes += (_REQUIRES_GRAD,)
         if careful or type(sample) not in _PLAIN:
@@ -114,6 +117,13 @@ class PyTorch(Framework):
             tracked = tracked or any(unpack(each).tangent is not None for each in arrays)
         lazy = first.is_neg() or (element.kind == "c" and any(map(torch.Tensor.is_conj, arrays)))
         return Traits(element, tracked=tracked, lazy=lazy, subclass=type(first) not in _PLAIN)
+
+    def dense_parts(self, array: Any) -> list[Any]:
+        if _is_readable(array):
+            return [array]
+        if array.layout == torch.sparse_coo:
+            return [array._indices(), array._values()]
+        return [array.values()] if array.layout == torch.sparse_csr else []
 
     def is_plain(self, tensor: Any) -> bool:
         return type(tensor) in _PLAIN and (tensor.is_meta or _is_readable(tensor))

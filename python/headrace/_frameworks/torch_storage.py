@@ -45,7 +45,7 @@ def hold_host_memory(tensors: Sequence[Any]) -> Hold:
             return Hold(owners, is_safe=False)
         else:
             owners.append(_core.SharedStorage(share, storage._cdata))
-    return Hold(owners, checks=(functools.partial(_check_in_place, pinned),) if pinned else ())
+    return Hold(owners, endings=(functools.partial(_check_in_place, pinned),) if pinned else ())
 
 
 def _check_in_place(pinned: list[tuple[Any, int]]) -> None:

@@ -1,0 +1,76 @@
+"""The objects in a nest that cannot be taken apart. Each moves itself, stays, or is refused."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from . import _frameworks, _leaves, _ordering
+from ._arrays import Arrays
+from ._nest import Holder, Nest
+from ._places import HOST, Stream
+from ._steps import CastRule
+
+
+def torch_device(device: int | None) -> Any:
+    """`device` is `HOST`, a GPU, or None for the current one."""
+    torch: Any = _frameworks.named("torch")
+    return torch.device(_frameworks.current_device() if device is None else device)
+
+
+def move(
+    nest: Nest, device: int | None, stream: Stream | None, cast: CastRule, *, copy: bool
+) -> None:
+    target = _frameworks.current_device() if device is None else device
+    for each in nest.unmovable:
+        if copy or nest.outs is not None or _survey(each, cast) != ({target}, False):
+            raise each.refusal()
+    for each in nest.self_moving:
+        from ._own_to import call_to, duplicate
+
+        devices, casts = _survey(each, cast)
+        if casts:
+            raise TypeError(
+                f"{each.path} cannot be moved: the .to() of a {type(each.value).__name__} does "
+                "more than move its tensors, so dtype= cannot be applied to them"
+            )
+        await_writes(each.arrays)
+        value = clone(each.value, each.arrays) if copy else duplicate(each.value)
+        try:
+            with _ordering.around_framework_move(max({target, *devices}), target, stream):
+                each.value = call_to(value, torch_device(target))
+        except (AttributeError, LookupError, TypeError, ValueError) as cause:
+            if each.arrays:  # Otherwise that method is for something else, such as units.
+                raise TypeError(
+                    f"{each.path} cannot be moved: its .to() raised {cause!r}"
+                ) from cause
+
+
+def clone(value: Any, arrays: list[Any]) -> Any:
+    """A copy of an object that has its own copies of these arrays."""
+    from ._own_to import duplicate
+
+    await_writes(arrays)
+    return duplicate(value, frozenset(map(id, arrays)))
+
+
+def await_writes(arrays: Iterable[Any]) -> None:
+    """Blocks until no download into these arrays is pending, so that PyTorch may read them."""
+    parts: list[Any] = []
+    for each in filter(_leaves.shares_memory, arrays):
+        framework = _frameworks.of_type(type(each))
+        parts += framework.dense_parts(each) if framework else []
+    memory = Arrays(parts, lambda _: "an array").memory
+    memory.await_writes(list(range(len(memory))))
+
+
+def _survey(holder: Holder, cast: CastRule) -> tuple[set[int], bool]:
+    """Where the arrays inside an object are, and whether one would have to be cast."""
+    reachable = [each for each in holder.arrays if _leaves.shares_memory(each)]
+    try:
+        groups = Arrays(reachable, lambda _: holder.path).groups
+    except TypeError:
+        return set(), False
+    devices = {group.device for group in groups}
+    if len(reachable) != len(holder.arrays):
+        devices.add(HOST)  # The rest are tables.
+    elements = [group.traits.element for group in groups]
+    return devices, any(cast(each) not in (None, each) for each in elements)

@@ -56,7 +56,7 @@ def shares_memory(value: object) -> bool:
 def is_table(value: object) -> bool:
     """Whether NumPy can only convert it, as it does a DataFrame or an HDF5 dataset."""
     if isinstance(value, (array.array, memoryview)):
-        return True
+        return isinstance(value, array.array) or value.itemsize > 1  # Others are like `bytes`.
     if not hasattr(type(value), "__array__") or has_own_to(value):
         return False
     return not (is_constant(value) or shares_memory(value))

@@ -42,7 +42,9 @@ class Move:
         own_to = own_to and out is None and "torch" in sys.modules
         own_to = own_to and (like is None or like.name == "PyTorch")
         place = functools.partial(_holders.torch_device, device)
-        mover = OwnTo(place, dtype is not None, _holders.clone if copy else None)
+        # To PyTorch the emulated GPU is the CPU, so there a `.to()` may see nothing to move.
+        changes_all = dtype is not None or _core.is_emulated()
+        mover = OwnTo(place, changes_all, _holders.clone if copy else None)
         self.nest = nest = Nest(
             tree, out, name, own_to=mover if own_to else None, snapshot=copy or is_batch
         )

@@ -54,7 +54,7 @@ class OwnTo(NamedTuple):
     """What a nest needs to move objects by a `.to()` of their own."""
 
     place: Callable[[], Any]  # Returns the `torch.device`.
-    casts: bool  # The call has a `dtype`, so even tensors that are in place may change.
+    changes_all: bool  # Even tensors that the method finds in place have to be cast or moved.
     clone: Callable[[Any, list[Any]], Any] | None  # Copies an object with these of its arrays.
 
 
@@ -200,7 +200,7 @@ class Nest:
         contents = None if is_module or _leaves.is_unreachable(value) else contents_of(value)
         is_packed = contents is not None and contents.stays is not None
         if self._own_to and _leaves.has_own_to(value) and not (is_module or is_packed):
-            node = self._visit_own_to(value, self._own_to, is_container=contents is not None)
+            node = self._visit_own_to(value, self._own_to, contents)
             if node is not None:
                 self.shares_objects = True
                 return node
@@ -211,13 +211,13 @@ class Nest:
             self.unmovable.append(Holder(self._here(self.name), value, arrays))
         return None
 
-    def _visit_own_to(self, value: Any, own_to: OwnTo, *, is_container: bool) -> _Node | None:
+    def _visit_own_to(self, value: Any, own_to: OwnTo, contents: Contents | None) -> _Node | None:
         """None if the object is to be treated as if it had no such method."""
         from . import _own_to
 
         held = list(_leaves.arrays_inside(value))
         whole = Holder(self._here(self.name), value, held)
-        if not (held or is_container):
+        if not held and contents is None:
             return self._add_self_moving(whole)  # Its data, if it has any, is out of sight.
         place = own_to.place()
         try:
@@ -228,7 +228,7 @@ class Nest:
             return self._add_self_moving(whole)
         if not tensors:
             has_tensors = any(isinstance(each, loaded("torch", "Tensor")) for each in held)
-            is_done = has_tensors and not (is_container and own_to.casts)
+            is_done = has_tensors and not (own_to.changes_all and _can_rebuild(value, contents))
             return self._add_self_moving(whole) if is_done else None
 
         moved = set(map(id, tensors))
@@ -326,6 +326,16 @@ def _all_move(values: list[Any]) -> bool:
     if not any(issubclass(each, loaded("numpy", "ndarray")) for each in classes):
         return True
     return not any(map(_leaves.is_metadata, {each.dtype: each for each in values}.values()))
+
+
+def _can_rebuild(value: Any, contents: Contents | None) -> bool:
+    try:
+        return (
+            contents is not None
+            and _containers.refilled(value, contents, contents.values) is not None
+        )
+    except TypeError:
+        return False
 
 
 def _constant(value: Any) -> Callable[[list[Any]], Any]:

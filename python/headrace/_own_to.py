@@ -15,19 +15,9 @@ import torch
 from . import _containers, _leaves
 
 _MOVES = {torch.Tensor.to: None, torch.Tensor.cuda: "cuda", torch.Tensor.cpu: "cpu"}
-_QUERIES = frozenset(
-    {
-        "__get__",
-        "__len__",
-        "_parse_to",
-        "device",
-        "dim",
-        "is_complex",
-        "is_floating_point",
-        "numel",
-        "size",
-    }
-)
+_DEVICE = (str, torch.device)
+_QUERIES = {"__get__", "__len__", "dim", "is_complex", "is_floating_point", "numel", "size"}
+_QUERIES |= {"_parse_to", "device"}  # These two take no tensor.
 
 
 class _Computes(BaseException):
@@ -52,29 +42,27 @@ class _Intercept(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if function in _MOVES:
             tensor, options = args[0], [*args[1:], *kwargs.values(), _MOVES[function]]
-            devices = [
-                torch.device(each) for each in options if isinstance(each, (str, torch.device))
-            ]
-            goes_to_place = bool(devices) and all(map(self._is_place, devices))
-            if goes_to_place and (result := self._moved(tensor)) is not None:
-                tensor = result
+            devices = [torch.device(each) for each in options if isinstance(each, _DEVICE)]
+            result = tensor if not devices else None
+            if devices and all(map(self._is_place, devices)):
+                result = self._moved(tensor)
+            if result is not None:
+                if not kwargs.get("copy") and all(
+                    _changes_nothing(each, result) for each in options
+                ):
+                    return result
                 args = (result, *args[1:])
-            only_moves = (
-                "copy" not in kwargs
-                and len(args) < 5
-                and all(
-                    isinstance(each, (str, torch.device, bool, type(None))) or each is tensor.dtype
-                    for each in options
-                )
-            )
-            if only_moves and (not devices or (goes_to_place and result is not None)):
-                return tensor
         if getattr(function, "__name__", None) not in _QUERIES:
             self._before_other()
         return function(*args, **kwargs)
 
     def _is_place(self, device: Any) -> bool:
         return device.type == self._place.type and device.index in (None, self._place.index)
+
+
+def _changes_nothing(option: Any, tensor: Any) -> bool:
+    """Whether an argument of `Tensor.to` leaves a tensor that is in place as it is."""
+    return option is None or option is tensor.dtype or isinstance(option, (_DEVICE, bool))
 
 
 def moved_tensors(value: Any, held: list[Any], place: Any) -> list[Any] | None:

@@ -5,7 +5,7 @@ import copy
 import dataclasses
 import sys
 from collections.abc import Mapping, Sequence
-from types import SimpleNamespace
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from ._leaves import BYTES_LIKE, arrays_inside, is_constant
@@ -98,7 +98,7 @@ def refilled(container: Any, contents: Contents, values: list[Any]) -> Any:
         if _holds_by_key(store, keys, contents.values):  # Perhaps in another order.
             items = list(map(dict(zip(keys, items, strict=True)).get, inner.keys[: inner.items]))
         new_store = refilled(store, inner, items + inner.values[inner.items :])
-        object.__setattr__(made, contents.store, new_store)
+        set_attribute(made, contents.store, new_store)
     elif contents.kind == NAMESPACE or _mirrors(attributes, keys, contents.values):
         made = copy.copy(container)
     else:
@@ -106,9 +106,9 @@ def refilled(container: Any, contents: Contents, values: list[Any]) -> Any:
 
     for key, old, new in zip(contents.keys, contents.values, values, strict=True):
         if isinstance(key, Attribute):
-            object.__setattr__(made, key.name, new)
+            set_attribute(made, key.name, new)
         elif key in attributes and attributes[key] is old and key != contents.store:
-            object.__setattr__(made, key, new)  # The item is an attribute as well.
+            set_attribute(made, key, new)  # The item is an attribute as well.
     return made
 
 
@@ -149,6 +149,14 @@ def attributes_of(value: Any) -> dict[str, Any]:
     return {**(in_dict or {}), **(in_slots or {})}
 
 
+def set_attribute(value: Any, name: str, content: Any) -> None:
+    """Sets one of `attributes_of`, past any property or `__setattr__` of the class."""
+    if isinstance(getattr(type(value), name, None), MemberDescriptorType):
+        object.__setattr__(value, name, content)  # A slot.
+    else:
+        vars(value)[name] = content
+
+
 def _holds(store: Any, keys: list[Any], values: list[Any]) -> bool:
     """Whether an attribute has exactly these objects as its items."""
     if not isinstance(store, (dict, list, tuple, collections.deque)) or len(store) != len(values):
@@ -187,7 +195,7 @@ def _filled_copy(container: Any, keys: Sequence[Any], items: list[Any]) -> Any:
         object.__setattr__(made, "__dict__", made)
     else:
         for name, each in attributes_of(container).items():
-            object.__setattr__(made, name, each)
+            set_attribute(made, name, each)
     return made
 
 
@@ -211,5 +219,5 @@ def _constructed(container: Any, contents: Contents, items: list[Any]) -> Any:
         raise TypeError(f"a {cls.__name__} cannot be built from its items; pass a {plain} of them")
     for name, each in attributes_of(container).items():
         if is_constant(each):
-            object.__setattr__(made, name, each)
+            set_attribute(made, name, each)
     return made

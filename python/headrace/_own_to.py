@@ -132,5 +132,5 @@ def duplicate(value: Any, cloned: frozenset[int] = frozenset(), depth: int = 8) 
     with contextlib.suppress(TypeError):  # It cannot be copied, and so is used itself.
         value = copy.copy(value)
         for name, each in _containers.attributes_of(value).items():
-            object.__setattr__(value, name, duplicate(each, cloned, depth - 1))
+            _containers.set_attribute(value, name, duplicate(each, cloned, depth - 1))
     return value

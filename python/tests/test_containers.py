@@ -116,6 +116,10 @@ CONTAINERS = {
     "own to": (lambda: Detections(X, Y, None), by_name),
     "own to in place": (InPlace, by_name),
     "PyG": (graphs, by_name),
+    "PyG with node types": (
+        lambda: need("torch_geometric.data").HeteroData(paper={"x": X, "y": Y}),
+        lambda batch: by_name(batch["paper"]),
+    ),
     "TensorDict": (lambda: need("tensordict").TensorDict(x=X, y=Y, batch_size=[3]), by_key),
     "tensorclass": (sample, lambda batch: by_name(batch[:3])),
     "BatchEncoding": (lambda: need("transformers").BatchEncoding({"x": X, "y": Y}), by_key),

@@ -49,6 +49,8 @@ class Move:
             tree, out, name, own_to=mover if own_to else None, snapshot=copy or is_batch
         )
         cast = _elements.cast_rule(dtype, lone=nest.lone and not is_batch)
+        if nest.unmovable or nest.self_moving:
+            _holders.move(nest, device, stream, cast, copy=copy)
         self.sources = sources = Arrays(nest.leaves, nest.path, stream)
         self.batches: dict[int, DeviceBatch] = {}
         self.ties: dict[int, int] = {}
@@ -57,8 +59,6 @@ class Move:
         self._stream = stream
         self._work: list[tuple[Step, list[int]]] = []  # Each step, and those it has to fill.
         self._temporaries: list[Any] = []
-        if nest.unmovable or nest.self_moving:
-            _holders.move(nest, device, stream, cast, copy=copy)
 
         if nest.outs is not None:
             outs = Arrays(nest.outs, lambda index: nest.path(index, "out"), stream, written=True)

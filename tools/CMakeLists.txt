@@ -56,7 +56,7 @@ endif()
 
 add_library(tool_cuda STATIC common/gpu.cpp common/spin.cu)
 target_include_directories(tool_cuda PUBLIC .)
-target_link_libraries(tool_cuda PUBLIC CUDA::cudart_static PRIVATE tool_libraries)
+target_link_libraries(tool_cuda PUBLIC CUDA::cudart_static PRIVATE tool_libraries ${CMAKE_DL_LIBS})
 
 add_executable(headrace_cli
   cli/main.cpp

@@ -41,6 +41,7 @@ class Doctor(InFolder):
         self.assertRegex(finding["evidence"], r"supports CUDA 11\.8.*needs driver 5\d\d")
         self.assertIn("Update the driver", finding["remedy"])
         self.assert_refused(headrace("bench", **old), "needs driver")
+        self.assert_refused(headrace("profile", "--", "true", **old), "needs driver")
 
     def test_a_shell_under_slurm_is_no_rank(self):
         shell = {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_STEP_TASKS_PER_NODE": "1"}

@@ -1,5 +1,6 @@
 #include "common/gpu.hpp"
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <chrono>
@@ -16,8 +17,13 @@ void check(cudaError_t status) {
 }
 
 std::optional<std::string> outdated_driver() {
+  // The runtime would start the driver to answer, and with it threads that take signals.
+  void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+  const auto get_version =
+      driver != nullptr ? reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuDriverGetVersion"))
+                        : nullptr;
   int version = 0;  // Both versions are 1000 times the major number, plus 10 times the minor one.
-  if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0 ||
+  if (get_version == nullptr || get_version(&version) != 0 ||
       version / 1000 >= CUDART_VERSION / 1000) {
     return {};
   }

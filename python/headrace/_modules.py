@@ -2,7 +2,7 @@
 
 import types
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from . import _elements, _frameworks
 from ._move import Move
@@ -26,9 +26,9 @@ def move_(module: Movable, device: Any = None, *, dtype: Any = None) -> Movable:
 
     target = _frameworks.resolve_device(device)
     framework: Any = _frameworks.named("torch")
-    cast = {} if dtype is None else {"dtype": framework.dtype(_elements.parse(dtype))}
+    options = {} if dtype is None else {"dtype": framework.dtype(_elements.parse(dtype))}
     if isinstance(module, torch.optim.Optimizer):
-        _move_state(module, target, cast.get("dtype"))
+        _move_state(module, target, options.get("dtype"))
         return module
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"module is a {type(module).__name__}; for a nest of arrays, use to_device")
@@ -38,13 +38,13 @@ def move_(module: Movable, device: Any = None, *, dtype: Any = None) -> Movable:
     if not (is_tracing() or "_apply" in vars(network)):
         # Bound as a method, so that a deep copy of the module gets one for itself.
         vars(network)["_apply"] = types.MethodType(_merging_apply(target), network)
-    moved: Movable | None = None
+    moved = None
     try:
-        moved = network.to(framework.device(target), **cast)
+        moved = network.to(framework.device(target), **options)
     finally:
         _restore_apply(network)
         _restore_apply(moved)
-    return module if moved is None else moved
+    return cast(Movable, module if moved is None else moved)
 
 
 def _restore_apply(network: Any) -> None:

@@ -51,15 +51,18 @@ struct alignas(128) pending_write::shard {
     if (count == 0) return;
     const std::scoped_lock lock(mutex);
     const std::size_t lowest = span.offset - std::min(span.offset, longest);
-    for (auto next = writes.lower_bound(span.end());
-         next != writes.begin() && (--next)->first >= lowest;) {
+    for (auto next = writes.lower_bound(span.end()); next != writes.begin();) {
+      if ((--next)->first < lowest) break;
       const pending_write& write = *next->second;
       const auto* const output = std::get_if<by_job>(&write.writer_);
-      if (!write.memory_.span.overlaps(span) || (output != nullptr && output->submitted >= before))
+      if (!write.memory_.span.overlaps(span) ||
+          (output != nullptr && output->submitted >= before)) {
         continue;
+      }
       found.push_back(next->second);
-      if (!write.memory_.ranges && write.memory_.span.end() >= span.end())
+      if (!write.memory_.ranges && write.memory_.span.end() >= span.end()) {
         next = writes.lower_bound(next->first);
+      }
     }
   }
 
@@ -103,8 +106,9 @@ struct pending_write::registry {
     const std::size_t last = (span.end() - 1) / block_bytes;
     write_list found;
     if (last - first < by_block.size()) {
-      for (std::size_t block = first; block <= last; ++block)
+      for (std::size_t block = first; block <= last; ++block) {
         shard_of(block).collect(span, before, found);
+      }
     } else {
       for (shard& each : by_block) each.collect(span, before, found);
     }

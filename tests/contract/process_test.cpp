@@ -281,8 +281,9 @@ TEST(Process, ExitFinishesALongChainOfJobsAndThoseThatItsCallbacksAdd) {
     std::ignore = std::atexit([] {
       if (launched != 16) _exit(2);
     });
-    for (int n = 0; n < 14; ++n)
+    for (int n = 0; n < 14; ++n) {
       queue.submit(hr::inout(shared), slow).then([](const std::exception_ptr&) {});
+    }
     queue.submit(hr::inout(shared), slow).then(add_another);
     std::exit(0);
   };

@@ -32,8 +32,9 @@ void launch_add_one(hr::stream_ref stream, std::span<int> values, bool fails) {
 TEST(EmulatedFlow, AKernelOfTheUsersOwnFailsItsLaunch) {
   if (!hr::is_emulated()) GTEST_SKIP() << "needs the emulated device";
   int count = 0;
-  if (cudaGetDeviceCount(&count) == cudaSuccess)
+  if (cudaGetDeviceCount(&count) == cudaSuccess) {
     GTEST_SKIP() << "CUDA would use the made-up stream";
+  }
   std::vector<int> values(10);
   const auto kernel = [](hr::stream_ref s, std::span<int> part) { launch_add_one(s, part, false); };
   const auto on_host = [](hr::stream_ref s, std::span<int> part) {

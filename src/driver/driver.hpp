@@ -66,6 +66,9 @@ struct context {
   std::uint64_t id = 0;  ///< Unique in the process. A reset changes it, even if the handle stays.
   int gpu = 0;
   bool primary = true;  ///< Whether this is the context that the runtime and frameworks share.
+  /// Whether this is a green context: a share of the primary context's multiprocessors. It can use
+  /// that context's memory, events and kernels.
+  bool green = false;
 };
 
 /// With `reading`, the GPU may not write the memory. A read-only mapping can only be pinned so.
@@ -185,6 +188,11 @@ driver* make_emulated_driver();
 
 /// The driver that `HEADRACE_DEVICE` names. It is loaded on first use and never destroyed.
 driver& the_driver();
+
+/// The context in which to make resources for `ctx` that are kept, and so must outlive a green one.
+inline context lasting_context(const context& ctx) {
+  return ctx.green ? the_driver().primary_context(ctx.gpu) : ctx;
+}
 
 /// Returns `gpu`, after checking it. The default is the calling thread's current GPU, or else 0.
 int resolve_gpu(std::optional<int> gpu);

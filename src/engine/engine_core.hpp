@@ -27,7 +27,7 @@ class engine_core : public std::enable_shared_from_this<engine_core> {
 
   /// Starts the workers, pins the first lane and loads the kernels, as far as the system allows.
   void warm_up();
-  /// Null if kernels are off, or if the context is not this GPU's primary one.
+  /// Null if kernels are off, or if the context is neither this GPU's primary one nor a green one.
   [[nodiscard]] const kernel_set* kernels_for(const context_scope& scope) const;
 
   [[nodiscard]] int gpu() const noexcept { return settings_.gpu; }
@@ -47,7 +47,7 @@ class engine_core : public std::enable_shared_from_this<engine_core> {
 
   /// Whether this engine's lanes and kernels can serve a context.
   [[nodiscard]] bool owns_context(const context& ctx) const noexcept {
-    return ctx.primary && ctx.gpu == gpu();
+    return (ctx.primary || ctx.green) && ctx.gpu == gpu();
   }
 
   engine_settings settings_;

@@ -89,13 +89,15 @@ const kernel_set* kernel_set::of(const context_scope& scope) {
   };
   static auto* const all = new registry;  // Never destroyed: copies may go on during exit.
 
+  const context owner = lasting_context(scope.ctx());
   entry& found = [&]() -> entry& {
     const std::scoped_lock lock(all->mutex);
-    return all->by_context[{scope.ctx().gpu, scope.ctx().id}];
+    return all->by_context[{owner.gpu, owner.id}];
   }();
   const std::scoped_lock lock(found.loading);
   if (!found.kernels && clock::now() >= found.next_try) {
     try {
+      const context_scope loading_in(owner);
       kernel_set loaded;
       if (the_driver().load_kernels(kernel_image(), sources, loaded.functions_)) {
         found.kernels = loaded;

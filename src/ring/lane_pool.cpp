@@ -21,12 +21,13 @@ lane_pool::lease lane_pool::acquire(const context_scope& scope, const demand& wa
   const std::uint64_t stream_id =
       wanted.stream != nullptr ? the_driver().stream_id(wanted.stream) : 0;
   const bool urgent = wanted.may_grow == growth::always;
+  const context owner = lasting_context(scope.ctx());
   std::size_t first_free = 0;
-  while (const auto index = choose(scope.ctx(), stream_id, wanted, first_free)) {
+  while (const auto index = choose(owner, stream_id, wanted, first_free)) {
     entry& chosen = entries_[*index];
     lease held(&chosen.staging, {.pool = this, .leased = &chosen});
-    if (!held->prepared_for(scope.ctx())) {
-      if (!prepare(chosen, scope)) {
+    if (!held->prepared_for(owner)) {
+      if (!prepare(chosen, owner)) {
         if (urgent) continue;  // The system may still allow a smaller lane.
         break;
       }
@@ -91,10 +92,10 @@ lane_pool::task_permit lane_pool::acquire_task_permit() {
   return pass;
 }
 
-bool lane_pool::prepare(entry& chosen, const context_scope& scope) {
+bool lane_pool::prepare(entry& chosen, const context& owner) {
   worker_pool& workers = started_workers();
   try {
-    chosen.staging.prepare(scope, place_, workers);
+    chosen.staging.prepare(context_scope(owner), place_, workers);
   } catch (const error&) {
     // The copy can do without a lane. If the GPU has failed, the driver's copy will say so.
     chosen.refused_until = std::chrono::steady_clock::now() + std::chrono::seconds(30);

@@ -72,7 +72,7 @@ class lane_pool {
   /// Lanes before `first_free` are known to be busy with other streams.
   std::optional<std::size_t> choose(const context& ctx, std::uint64_t stream_id,
                                     const demand& wanted, std::size_t first_free) noexcept;
-  bool prepare(entry& chosen, const context_scope& scope);
+  bool prepare(entry& chosen, const context& owner);
   worker_pool& started_workers();
 
   static constexpr std::size_t most_permits = 12;

@@ -400,6 +400,9 @@ class cuda_driver final : public driver {
     context found{.handle = handle, .primary = false};
     const thread_state saved = enter(found);
     found.gpu = current_gpu().value_or(0);
+    void* green = nullptr;
+    if (cu_.StreamGetGreenCtx != nullptr) cu_.StreamGetGreenCtx(CU_STREAM_LEGACY, &green);
+    found.green = green != nullptr;
     leave(saved);
 
     unsigned flags = 0;

@@ -48,6 +48,8 @@ entry_points load_entry_points() {
   cu.name = reinterpret_cast<PFN_cu##name##_v##version>(find("cu" #name, version));
   HEADRACE_DRIVER_FUNCTIONS(HEADRACE_FIND)
 #undef HEADRACE_FIND
+  get_address("cuStreamGetGreenCtx", reinterpret_cast<void**>(&cu.StreamGetGreenCtx), 12040,
+              CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
 #if CUDA_VERSION >= 12080
   get_address("cuMemcpyBatchAsync", reinterpret_cast<void**>(&cu.MemcpyBatchAsync), 12080,
               CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);

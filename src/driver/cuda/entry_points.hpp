@@ -71,6 +71,8 @@ struct entry_points {
 #define HEADRACE_DECLARE(name, version) PFN_cu##name##_v##version name = nullptr;
   HEADRACE_DRIVER_FUNCTIONS(HEADRACE_DECLARE)
 #undef HEADRACE_DECLARE
+  /// Null before release 550. Older toolkits do not declare it.
+  CUresult (*StreamGetGreenCtx)(CUstream stream, void** green_context) = nullptr;
 #if CUDA_VERSION >= 12080
   PFN_cuMemcpyBatchAsync_v12080 MemcpyBatchAsync = nullptr;  ///< Null before release 570.
 #endif

@@ -122,6 +122,52 @@ TEST_P(Queue, WaitingJobsShareOneUploadAndAFailingOneFailsAlone) {
   EXPECT_EQ(on_gpu[29], on_gpu[0] + (29 * KiB));
 }
 
+TEST_P(Queue, PinnedJobsFollowTheLegacyStreamAndShareBundlesWithStagedOnes) {
+  for (const std::size_t size : {1UL, 4 * KiB, (100 * KiB) + 1}) {
+    for (const std::size_t count : {1UL, 6UL}) {
+      const bytes sent = random_bytes(count * size);
+      hr::pinned_buffer memory(2 * sent.size());
+      const std::span all(static_cast<std::byte*>(memory.data()), memory.size());
+      std::ranges::fill(all, poison);
+      const auto array = [&](std::size_t n) { return all.subspan(n * size, size); };
+      gate start;
+      hr::stream_ref(nullptr).enqueue([&, pass = start.passer()] {
+        pass();
+        std::ranges::copy(sent, all.begin());
+      });
+      std::deque<mix_job> staged;
+      std::vector<hr::future> futures;
+      for (std::size_t n = 0; n < count; ++n) {
+        if (n % 2 == 1) futures.push_back(staged.emplace_back(KiB).submit_to(queue));
+        futures.push_back(queue.submit(hr::in(array(n)), hr::out(array(count + n)),
+                                       [n](hr::stream_ref s, auto in, auto out) {
+                                         mix_one(s, in, out);
+                                         return n == 4 ? errc::no_device : errc{};
+                                       }));
+      }
+      start.open();
+      queue.wait();
+      bytes expected = mixed(sent, sent);
+      if (count > 4) std::fill_n(&expected[4 * size], size, poison);
+      EXPECT_TRUE(same(all.last(sent.size()), expected)) << count << " of " << size;
+      for (const mix_job& each : staged) EXPECT_TRUE(each.right());
+    }
+  }
+}
+
+TEST_P(Queue, APinnedCopyFollowsTheJobThatWritesItsSource) {
+  for (const std::size_t size : {1UL, 300 * KiB}) {
+    const bytes sent = random_bytes(size);
+    hr::pinned_buffer memory(2 * size);
+    auto* const host = static_cast<std::byte*>(memory.data());
+    std::ranges::copy(sent, host);
+    guarded_device device(size);
+    const hr::future up = queue.submit({.dst = device.data(), .src = host, .bytes = size});
+    queue.submit({.dst = host + size, .src = device.data(), .bytes = size}).wait();
+    EXPECT_TRUE(same({host + size, size}, sent));
+  }
+}
+
 TEST_P(Queue, LaunchesAreCapturedOnlyOnRequestAndRunEvenIfTheyCannotBe) {
   for (const bool capturable : {true, false}) {
     std::vector<bytes> arrays(16, bytes(100, std::byte{1}));

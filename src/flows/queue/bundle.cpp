@@ -5,6 +5,7 @@
 
 #include "copies/piece_queue.hpp"
 #include "cpu/copy_loops.hpp"
+#include "plan/pieces.hpp"
 
 namespace headrace::detail {
 namespace {
@@ -43,6 +44,7 @@ std::size_t bundle::take_jobs(job_list& waiting) noexcept {
     used += next.bytes;
     if (!next.body) continue;
     to_launch_.push_back(&next);
+    if (next.in_place) continue;
     for (const job_array& array : next.body->arrays()) {
       sizes[array.role] += round_up(array.bytes, array_alignment);
     }
@@ -53,22 +55,22 @@ std::size_t bundle::take_jobs(job_list& waiting) noexcept {
   role_counts next_offsets;
   next_offsets[inout] = downloaded_.offset;
   next_offsets[out] = uploaded_.end();
-  std::byte* next_copy = memory_.staged.on_host + downloaded_.end();
+  std::size_t next_other = downloaded_.end();
   filling_ = true;
   host_copies_.clear();
   group_ends_.clear();
   for (auto& [taken, staged] : members_) {
     if (!taken->body) {
-      staged = std::exchange(next_copy, next_copy + taken->bytes);
+      staged = memory_.staged.on_host + std::exchange(next_other, next_other + taken->bytes);
       if (taken->what == job::kind::upload) {
         add_host_copy(staged, taken->copy.src, taken->copy.bytes);
       }
       continue;
     }
     for (job_array& array : taken->body->arrays()) {
-      std::size_t& offset = next_offsets[array.role];
+      std::size_t& offset = taken->in_place ? next_other : next_offsets[array.role];
       array.on_gpu = memory_.on_gpu + offset;
-      if (array.role != operand_role::out) {
+      if (array.role != operand_role::out && !taken->in_place) {
         add_host_copy(memory_.staged.on_host + offset, array.host, array.bytes);
       }
       offset += round_up(array.bytes, array_alignment);
@@ -121,6 +123,19 @@ void bundle::queue_copies(job::kind what, direction dir) {
   merged.flush();
 }
 
+void bundle::queue_arrays_in_place(direction dir) {
+  const auto skipped = dir == direction::upload ? operand_role::out : operand_role::in;
+  for (job* each : to_launch_) {
+    if (!each->in_place || each->failure) continue;
+    for (const job_array& array : each->body->arrays()) {
+      if (array.role == skipped || array.bytes == 0) continue;
+      const piece next = piece_between(dir, static_cast<std::byte*>(array.host),
+                                       static_cast<std::byte*>(array.on_gpu), array.bytes);
+      the_driver().copy(next.dst, next.src, next.bytes, stream_.get());
+    }
+  }
+}
+
 void bundle::send() noexcept {
   stream_.send([&] {
     driver& device = the_driver();
@@ -130,7 +145,9 @@ void bundle::send() noexcept {
     queue_copies(job::kind::upload, direction::upload);
     queue_copies(job::kind::other_copy, direction::upload);
     queue_copies(job::kind::download, direction::download);
+    queue_arrays_in_place(direction::upload);
     launcher_.launch(to_launch_, stream_.get());
+    queue_arrays_in_place(direction::download);
     if (downloaded_.size != 0) {
       device.copy(memory_.staged.on_host + downloaded_.offset, memory_.on_gpu + downloaded_.offset,
                   downloaded_.size, stream_.get());
@@ -148,7 +165,7 @@ std::size_t bundle::list_outputs() noexcept {
     if (taken->what == job::kind::download) {
       add_host_copy(taken->copy.dst, staged, taken->copy.bytes);
     }
-    if (!taken->body) continue;
+    if (!taken->body || taken->in_place) continue;
     for (const job_array& array : taken->body->arrays()) {
       const auto offset = static_cast<std::byte*>(array.on_gpu) - memory_.on_gpu;
       if (array.role != operand_role::in) {

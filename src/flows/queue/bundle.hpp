@@ -14,8 +14,8 @@ namespace headrace::detail {
 
 /// Small jobs that are sent together: one upload of all their inputs, their launches, and one
 /// download. The arrays lie in the order in, inout, out, at the same offsets on the host and the
-/// GPU. After them on the host comes the data of plain copy jobs, which a kernel scatters or
-/// gathers.
+/// GPU. After them come, on the host, the data of plain copy jobs, which a kernel scatters or
+/// gathers; and on the GPU, the arrays of jobs that are in place.
 class bundle {
  public:
   static constexpr std::size_t bytes = 2 * MiB;
@@ -45,6 +45,7 @@ class bundle {
   void add_host_copy(void* dst, const void* src, std::size_t size) noexcept;
   std::size_t close_group() noexcept;
   void queue_copies(job::kind what, direction dir);
+  void queue_arrays_in_place(direction dir);
 
   struct member {
     job* taken = nullptr;

@@ -36,6 +36,8 @@ class job final : public pending_write::subscriber {
   bool kernels_reach = false;  ///< Kernels can address the GPU memory of a copy.
   /// An array is in managed memory, which the host may be unable to touch while kernels run.
   bool managed = false;
+  /// DMAs move the job's host memory, which is pinned, without staging.
+  bool in_place = false;
   std::size_t bytes = 0;  ///< The staging memory that the job needs, with padding.
   std::exception_ptr failure;
   write_list earlier_writes;        ///< Pending writes to the job's arrays, which it must wait for.

@@ -12,6 +12,13 @@ int helpers_for(const engine_settings& settings) {
   return std::min(settings.threads - 1, 3);
 }
 
+/// Whether the pinned arrays of a job should each get a DMA. Staging lets many short arrays share
+/// one, but only delays a job that is `alone` in the queue.
+bool suits_own_dmas(std::size_t bytes, std::size_t arrays, bool alone) {
+  return bytes <= bundle::most_job_bytes &&
+         (bytes >= arrays * small_copy_bytes || (alone && arrays <= 2));
+}
+
 job::kind kind_of_copy(const memory_class& dst, const memory_class& src) {
   if (dst.on_gpu() == src.on_gpu()) return job::kind::other_copy;
   return dst.on_gpu() ? job::kind::upload : job::kind::download;
@@ -64,7 +71,7 @@ void queue_core::run_submit_thread() noexcept {
       idle.reset();
       continue;
     }
-    const bool busy = count(phase::free) != bundle_count || large_.busy() || order_.holds_jobs();
+    const bool busy = this->busy();
     const auto nap = idle.pause(busy ? backoff::long_spin : worker_pool::spin_time);
     if (!nap) continue;
     if (!busy) loops_.release_workers();
@@ -76,11 +83,11 @@ void queue_core::run_submit_thread() noexcept {
 }
 
 bool queue_core::take_in() noexcept {
-  job_list added = order_.advance(inbox_.take());
-  if (added.empty()) return false;
-  pointers_.clear();
+  job_list passed = order_.advance(checked(inbox_.take()));
+  if (passed.empty()) return false;
   bool refused = false;
-  const auto pass_on = [&](job& next) {
+  while (!passed.empty()) {
+    job& next = passed.pop_front();
     if (next.failure) {
       completions_.finished.put(next);
       refused = true;
@@ -89,25 +96,30 @@ bool queue_core::take_in() noexcept {
     } else {
       waiting_.push_back(next);
     }
-  };
-  const std::exception_ptr failure = gpu_.attempt([&] {
-    while (!added.empty()) {
-      job& next = added.pop_front();
-      if (!next.failure) next.failure = gpu_.named_failure_of([&] { check(next); });
-      pass_on(next);
-    }
-  });
-  while (!added.empty()) {
-    added.front().failure = failure;
-    pass_on(added.pop_front());
   }
   if (refused) completions_.finished.wakeup.notify();
   return true;
 }
 
-void queue_core::check(job& added) {
+job_list queue_core::checked(job_list arrived) noexcept {
+  if (arrived.empty()) return {};
+  pointers_.clear();
+  const bool alone = arrived.front().next == nullptr && !busy();
+  const std::exception_ptr failure = gpu_.attempt([&] {
+    for (job* each = &arrived.front(); each != nullptr; each = each->next) {
+      each->failure = gpu_.named_failure_of([&] { check(*each, alone); });
+    }
+  });
+  for (job* each = &arrived.front(); failure && each != nullptr; each = each->next) {
+    each->failure = failure;
+  }
+  return arrived;
+}
+
+void queue_core::check(job& added, bool alone) {
   if (added.body) {
     const std::span arrays = added.body->arrays();
+    bool pinned = true;
     for (std::size_t nth = 0; nth < arrays.size(); ++nth) {
       const job_array& array = arrays[nth];
       if (array.bytes == 0) continue;
@@ -115,11 +127,13 @@ void queue_core::check(job& added) {
       const memory_class memory = pointers_.find("an operand", array.host, array.bytes);
       refuse_gpu_operand(nth, memory);
       if (memory.kind == memory_kind::managed) added.managed = true;
+      pinned = pinned && memory.kind == memory_kind::pinned;
       added.bytes += round_up(array.bytes, array_alignment);
       if (added.bytes > std::size_t{PTRDIFF_MAX}) {
         fail(errc::invalid_argument, "the job is larger than any memory");
       }
     }
+    added.in_place = pinned && suits_own_dmas(added.bytes, arrays.size(), alone);
     return;
   }
   const auto [dst, src, bytes] = added.copy;
@@ -128,10 +142,16 @@ void queue_core::check(job& added) {
   refuse_host_to_host(dst, src, to.on_gpu() || from.on_gpu());
   refuse_overlap(added.copy);
   choose_gpu(to, from, gpu_.ctx().gpu);  // Refuses the memory of another GPU.
-  added.what = kind_of_copy(to, from);
+  added.bytes = round_up(bytes, array_alignment);
+  added.in_place = (to.on_gpu() ? from : to).kind == memory_kind::pinned &&
+                   suits_own_dmas(added.bytes, 1, alone);
+  added.what = added.in_place ? job::kind::other_copy : kind_of_copy(to, from);
   added.kernels_reach =
       added.what != job::kind::other_copy && (to.on_gpu() ? to : from).kernels_reach;
-  added.bytes = round_up(bytes, array_alignment);
+}
+
+bool queue_core::busy() const noexcept {
+  return count(phase::free) != bundle_count || large_.busy() || order_.holds_jobs();
 }
 
 std::size_t queue_core::count(phase wanted) const noexcept {

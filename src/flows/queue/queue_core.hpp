@@ -47,7 +47,10 @@ class queue_core {
 
   void run_submit_thread() noexcept;
   bool take_in() noexcept;
-  void check(job& added);
+  /// Classifies the memory of new jobs, and stores a failure in those that are refused.
+  job_list checked(job_list arrived) noexcept;
+  void check(job& added, bool alone);
+  [[nodiscard]] bool busy() const noexcept;
   bool advance_bundles() noexcept;
   bool advance_bundle(std::size_t nth) noexcept;
   void start_copying(std::size_t nth, std::size_t groups) noexcept;
@@ -70,7 +73,7 @@ class queue_core {
   job_order order_;
   job_list waiting_;
   large_jobs large_;
-  // Classifying a pointer costs a tenth of a job, so the jobs of one `take_in` share the results.
+  // Classifying a pointer costs a tenth of a job, so the jobs of one `checked` share the results.
   // Their memory is alive during that call. Later, an address may be reused for another kind.
   pointer_cache pointers_{64, pointer_cache::pageable_reach::block};
   lane_pool::task_permit workers_;

@@ -90,10 +90,12 @@ void stream_order::wait() {
   if (reached_) return;
   driver& device = the_driver();
   // The legacy stream needs no event, since querying or synchronizing it covers the blocking
-  // streams too. But `synchronize` cannot be interrupted, so with `while_waiting` the stream must
-  // be idle.
-  if (is_legacy_stream(call_.stream) && (call_.while_waiting == nullptr || idle())) {
+  // streams too. But `synchronize` cannot be interrupted.
+  const bool legacy = is_legacy_stream(call_.stream);
+  if (legacy && call_.while_waiting == nullptr) {
     device.synchronize(call_.stream);
+  } else if (legacy && idle()) {
+    // There is nothing to wait for.
   } else if (const owned_event marker = make_event(scope_); call_.while_waiting == nullptr) {
     wait_for_stream(call_.stream, marker.get());
   } else {

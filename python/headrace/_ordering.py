@@ -153,6 +153,15 @@ class DeviceBatch:
             else:
                 event.precede(self.stream, self.device)
 
+    @contextlib.contextmanager
+    def borrowing(self, stream: int) -> Iterator[None]:
+        """Orders the work that the block queues on `stream` as if it ran on the batch's stream."""
+        if stream != self.stream:
+            record_event(self.stream, self.device).precede(stream, self.device)
+        yield
+        if stream != self.stream:
+            record_event(stream, self.device).precede(self.stream, self.device)
+
     def wait(self) -> None:
         """Blocks until the host may use the declared memory. Call `begin` first."""
         record_event(self.stream, self.device).wait()

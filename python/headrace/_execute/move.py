@@ -298,6 +298,13 @@ class Move:
             if unchanged and step.device != HOST and src.dense and src.same_strides(dst):
                 self._batch_of(step).batch.add(dst, src, to, to)
                 return
+            if step.by_cupy:
+                cupy: Any = _frameworks.named("cupy")
+                with self._batch_of(step).borrowing(cupy.current_streams(step.device)[0]):
+                    cupy.copy_on_gpu(
+                        (result, dst, step.element_type), (array, src, source.traits.element_type)
+                    )
+                return
             if is_tensor:
                 array = caster.cast(array, source.traits.element_type)
             array = Move(array, HOST, stream=self._stream, like=caster).run()

@@ -22,6 +22,20 @@ def _empty(shape: Shape, strides: Shape, dtype: Any) -> Any:
     return cupy.ndarray(shape, dtype, memory, in_bytes(strides, dtype.itemsize))
 
 
+def _as_cupy(array: Any, memory: _core.Array, element_type: ElementType) -> Any:
+    """Returns `array`, or a CuPy array on its memory if it belongs to another framework."""
+    if isinstance(array, cupy.ndarray):
+        return array
+    low, high = memory.span
+    block = cupy.cuda.UnownedMemory(low, high - low, array, memory.device)
+    start = cupy.cuda.MemoryPointer(block, memory.address - low)
+    return cupy.ndarray(memory.shape, _dtypes.to_numpy(element_type), start, memory.strides)
+
+
+# An array of any framework, its memory and its type.
+Operand = tuple[Any, _core.Array, ElementType]
+
+
 class CuPy(Framework):
     """CuPy's pool has no `record_stream`, so results always belong to the current stream."""
 
@@ -45,6 +59,10 @@ class CuPy(Framework):
 
     def current_streams(self, device: int) -> list[int]:
         return [cupy.cuda.get_current_stream(device).ptr or LEGACY_STREAM]
+
+    def copy_on_gpu(self, dst: Operand, src: Operand) -> None:
+        """Queues a copy or a cast within one GPU, on CuPy's current stream there."""
+        cupy.copyto(_as_cupy(*dst), _as_cupy(*src), casting="unsafe")
 
 
 FRAMEWORK = CuPy()

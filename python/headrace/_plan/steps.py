@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from .. import _core, _frameworks
 from .._devices import HOST
-from .._dtypes import ElementType, has_gaps
+from .._dtypes import NAMED, ElementType, has_gaps
 from .._frameworks.base import Framework
 from .._tracing import is_tracing
 from .arrays import Arrays, Group
@@ -16,6 +16,9 @@ _ONLY_TENSORS = (
     "from PyTorch's own tensors"
 )
 _WOULD_DETACH = "would cut it from its graph; detach it, or use torch.no_grad()"
+_CUPY_TYPES = frozenset(
+    each for name, each in NAMED.items() if not name.startswith(("bfloat", "float8", "complex32"))
+)
 
 
 class Step(NamedTuple):
@@ -45,6 +48,17 @@ class Step(NamedTuple):
             self.crosses_link
             and not (traits.lazy or self.delegated or self.by_field)
             and library_can_cast(traits.element_type, self.element_type)
+        )
+
+    @property
+    def by_cupy(self) -> bool:
+        """Whether a CuPy kernel does the copies that are not plain, and so spares them the host."""
+        traits = self.source.traits
+        return (
+            self.device == self.source.device
+            and "CuPy" in (self.source.framework.name, self.framework.name)
+            and not (traits.lazy or traits.big_endian or self.big_endian)
+            and _CUPY_TYPES.issuperset((traits.element_type, self.element_type))
         )
 
     @property

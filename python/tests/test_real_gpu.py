@@ -314,3 +314,71 @@ def test_jax_arrays_of_four_bit_types_move(dtype):
     assert there.devices() == {jax.devices("cuda")[0]}
     for back in (jax.device_get(there), hr.to_host(there)):
         assert (back.dtype, back.tolist()) == (sent.dtype, sent.tolist())
+
+
+@ways
+@pytest.mark.parametrize("explicit_stream", [False, True])
+@pytest.mark.parametrize("dtype", [None, "float64"])
+@pytest.mark.parametrize("out_in", ["cupy", "torch"])
+def test_a_strided_cupy_array_stays_on_its_gpu(up, down, explicit_stream, dtype, out_in):
+    cupy = pytest.importorskip("cupy")
+    values = np.random.default_rng(1).random((300, 400), np.float32)
+    filled, source = cupy.asarray(values), cupy.zeros(values.shape, values.dtype)
+    out = cupy.zeros((200, 300), dtype or "float32").T
+    stream = torch.cuda.Stream() if explicit_stream else None
+    for _ in range(2):  # The first round compiles the kernels.
+        source.fill(0)
+        out.fill(0)
+        slow()
+        source += filled
+        before = hr.stats().copies
+        target = out if out_in == "cupy" else torch.from_dlpack(out)
+        up(source[::-1, ::2], out=target, dtype=dtype, stream=stream)
+        assert hr.stats().copies == before
+        assert np.array_equal(out.get(), values[::-1, ::2])
+
+
+@pytest.mark.parametrize("entered_by", ["stream", "context"])
+def test_copies_in_a_green_context_are_staged_in_the_same_lanes(entered_by):
+    pytest.importorskip("torch.cuda.green_contexts")
+    run = python(f"""
+        import torch, headrace as hr
+        from torch.cuda.green_contexts import GreenContext
+        sent = [torch.randn(2**24), *torch.randn(100, 1000)[:, ::2]]
+        def round_trip():
+            before = hr.stats().staged_bytes
+            torch.cuda._sleep(50_000_000)
+            back = hr.to_host([each + 1 for each in hr.to_device_async(sent).result()])
+            assert all(torch.equal(one, other + 1) for one, other in zip(back, sent))
+            assert hr.stats().staged_bytes - before >= 2 * sent[0].nbytes
+        torch.zeros(1, device="cuda")
+        green = GreenContext.create(num_sms=32, device_id=0)
+        if {entered_by!r} == "stream":
+            with torch.cuda.stream(green.Stream()):
+                round_trip()
+        else:
+            green.set_context()
+            round_trip()
+            green.pop_context()
+        torch.cuda.synchronize()
+        pinned = hr.stats().pinned_bytes
+        round_trip()
+        assert hr.stats().pinned_bytes == pinned
+    """)
+    assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.parametrize("busy", [False, True])
+def test_a_small_prefetched_batch_is_complete_and_does_not_wait_for_the_gpu(busy):
+    sent = [torch.from_numpy(noise(100_000)) for _ in range(3)]
+    other = torch.cuda.Stream()
+    with torch.cuda.stream(other):
+        slow()
+        list(hr.prefetch([[each] for each in sent]))  # Makes the side stream and its memory pool.
+    torch.cuda.synchronize()
+    for expected, batch in zip(sent, hr.prefetch([[each] for each in sent]), strict=True):
+        assert torch.cuda.current_stream().query() != (busy and expected is not sent[0])
+        with torch.cuda.stream(other):
+            assert torch.equal(batch[0].cpu(), expected)
+        if busy:
+            slow(0.5)

@@ -8,7 +8,7 @@ from .. import _core, _frameworks
 from .._devices import HOST
 from .._ordering import NewResults, other_current_streams
 from .._plan.leaves import SCALAR_TYPES
-from .._streams import LEGACY_STREAM, Stream
+from .._streams import LEGACY_STREAM, side_stream
 from .._tracing import is_eager
 from .future import Future, release_dropped_batches
 
@@ -58,12 +58,17 @@ class FastPath:
             return None
         return plan
 
-    def upload_batch(self, plan: _core.PlainMove, gpu: int, stream: Stream) -> Future[Any]:
-        """Runs the plan on the side stream `stream`, and waits for it."""
+    def upload_batch(self, plan: _core.PlainMove, gpu: int) -> Future[Any]:
+        """Runs the plan and waits for it, but not for the current stream's earlier work."""
         release_dropped_batches()
-        with self._pytorch.allocating(gpu, stream.handle) as empty:
-            moved = plan.run(stream.handle, empty)
-        return Future(moved, [], [NewResults(self._pytorch, plan.results(), gpu, stream.handle)])
+        current = self._pytorch.current_stream(gpu)
+        # A side stream would hide nothing from an idle GPU, and switching to it takes time.
+        if gpu == self._current_gpu() and self._pytorch.is_idle(current, gpu):
+            return Future(plan.run(current, self._pytorch.allocator(gpu)), [], [])
+        side = side_stream(gpu, "up").handle
+        with self._pytorch.allocating(gpu, side) as empty:
+            moved = plan.run(side, empty)
+        return Future(moved, [], [NewResults(self._pytorch, plan.results(), gpu, side)])
 
 
 def _first_gpu() -> int:

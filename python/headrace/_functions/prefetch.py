@@ -24,10 +24,11 @@ class Upload(NamedTuple):
     future: Future[Any]
     # Whether the complete upload is safe from any change that the iterable makes.
     independent: bool
+    by_fast_path: bool = False
 
 
 class Uploader:
-    """Uploads one batch at a time on the side stream."""
+    """Uploads one batch at a time, without waiting for the current stream's work."""
 
     def __init__(
         self, device: int, dtype: Any, like: Framework | None, *, copy: bool = False
@@ -41,8 +42,8 @@ class Uploader:
         if self._is_plain and (fast := fast_path.get()):
             plan = fast.plan_batch(batch, self._device)
             if plan is not None:
-                stream = side_stream(self._device, "up")
-                return Upload(fast.upload_batch(plan, self._device, stream), independent=True)
+                future = fast.upload_batch(plan, self._device)
+                return Upload(future, independent=True, by_fast_path=True)
         return self._start(batch)
 
     @uncompiled
@@ -123,7 +124,7 @@ class PrefetchedIterator(_Wrapper):
     def __next__(self) -> Any:
         current = self._current = self._current or self._upload_next()
         current.future._wait(None)
-        if self._lookahead and not self._early and (current.independent or self._has_workers):
+        if self._lookahead and not self._early and self._should_peek_after(current):
             for batch in self._lookahead.peek():
                 with contextlib.suppress(Exception):  # `_upload_next` will raise it again.
                     if upload := self._uploader.start_early(batch):
@@ -149,11 +150,12 @@ class PrefetchedIterator(_Wrapper):
 
         return close
 
-    @property
-    def _has_workers(self) -> bool:
-        """Whether worker processes make the batches, so that no fetch changes an earlier one."""
+    def _should_peek_after(self, current: Upload) -> bool:
+        if current.by_fast_path and isinstance(self._lookahead, WorkerLookahead):
+            return False  # The next batch is probably small too, and so is not uploaded early.
+        # If worker processes make the batches, no fetch changes an earlier one.
         with_workers = class_if_imported(LOADER_MODULE, "_MultiProcessingDataLoaderIter")
-        return isinstance(self._source, with_workers)
+        return current.independent or isinstance(self._source, with_workers)
 
     def _wait_for_last_upload(self) -> None:
         """After a `break`, the next loop may refill the buffer that this upload is reading."""

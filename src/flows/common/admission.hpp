@@ -39,10 +39,11 @@ class admission {
 
   [[nodiscard]] std::uint64_t entered() const noexcept { return entered_; }
   [[nodiscard]] std::uint64_t left() const noexcept { return left_; }
-  [[nodiscard]] bool empty() const noexcept {
+  [[nodiscard]] std::uint64_t unfinished() const noexcept {
     const std::uint64_t left = left_;
-    return left == entered();
+    return entered() - left;
   }
+  [[nodiscard]] bool empty() const noexcept { return unfinished() == 0; }
   void await_empty() noexcept {
     emptied_.await([this] { return empty(); }, spin);
   }

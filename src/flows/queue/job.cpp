@@ -61,8 +61,8 @@ bool job::needs_this_thread() const noexcept {
 }
 
 void job::await(std::optional<std::chrono::nanoseconds> limit) noexcept {
-  // Longer than a lone small job takes, and than waking up does.
-  constexpr backoff::duration spin = std::chrono::microseconds(100);
+  // The long spin outlasts a lone small job. Behind many jobs, it would only take a core from them.
+  const backoff::duration spin = std::chrono::microseconds(backlog_ <= 64 ? 100 : 10);
   const auto start = std::chrono::steady_clock::now();
   for (backoff wait; !done();) {
     std::optional<backoff::duration> left;

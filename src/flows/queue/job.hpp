@@ -23,8 +23,10 @@ class job final : public pending_write::subscriber {
  public:
   enum class kind { arrays, upload, download, other_copy };
 
-  job(const void* queue, std::unique_ptr<job_body> work, const piece& whole) noexcept
-      : body(std::move(work)), copy(whole), queue_(queue) {}
+  /// `backlog` is the number of jobs that are unfinished at the time.
+  job(const void* queue, std::unique_ptr<job_body> work, const piece& whole,
+      std::uint64_t backlog) noexcept
+      : body(std::move(work)), copy(whole), queue_(queue), backlog_(backlog) {}
   job(const job&) = delete;
   job& operator=(const job&) = delete;
   ~job() override;
@@ -75,6 +77,7 @@ class job final : public pending_write::subscriber {
   enum class state { pending, has_completion, done };
 
   const void* queue_;
+  std::uint64_t backlog_;
   pending_write::time_point submitted_ = std::chrono::steady_clock::now();
   write_list own_writes_;
   std::atomic<state> state_{state::pending};

@@ -27,7 +27,7 @@ std::optional<future> submit_job(const std::shared_ptr<queue_core>& owner, bool 
       return {};
     }
     try {
-      auto made = std::make_unique<job>(&core, make_body(), copy);
+      auto made = std::make_unique<job>(&core, make_body(), copy, core.admitted().unfinished());
       made->order_by_memory();
       core.accept(*made);
       return future(made.release());

@@ -9,7 +9,7 @@ import torch
 from support import EMULATED, MIB, noise, pause, same
 
 import headrace as hr
-from headrace._execute.future import _dropped_batches
+from headrace._execute.future import dropped_batches
 
 
 def test_prefetch_runs_one_ahead_if_asked_and_lets_the_iterable_refill_a_buffer():
@@ -50,9 +50,9 @@ def test_prefetch_serves_many_epochs_and_has_a_length():
 def test_loops_leave_no_copy_behind():
     for _ in hr.prefetch([noise(MIB)] * 3):
         break
-    assert not _dropped_batches
+    assert not dropped_batches
     hr.map_chunks(lambda x: x, noise(4 * MIB), chunk_bytes=MIB)
-    assert not _dropped_batches
+    assert not dropped_batches
 
 
 def test_prefetch_takes_a_data_loader_with_forked_workers():

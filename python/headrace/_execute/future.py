@@ -14,8 +14,8 @@ from .._tracing import uncompiled
 T = TypeVar("T")
 
 # The batches of futures that were dropped before they finished. Each keeps its memory alive.
-_dropped_batches: collections.deque[_core.Batch] = collections.deque()
-os.register_at_fork(after_in_child=_dropped_batches.clear)
+dropped_batches: collections.deque[_core.Batch] = collections.deque()
+os.register_at_fork(after_in_child=dropped_batches.clear)
 
 
 def release_dropped_batches() -> None:
@@ -23,11 +23,9 @@ def release_dropped_batches() -> None:
 
     Each call checks at most 16 batches, which is more than one transfer can add.
     """
-    if not _dropped_batches:
-        return
-    for _ in range(min(len(_dropped_batches), 16)):
+    for _ in range(min(len(dropped_batches), 16)):
         try:
-            batch = _dropped_batches.popleft()
+            batch = dropped_batches.popleft()
         except IndexError:  # Another thread took the last batch.
             return
         done = False
@@ -38,7 +36,7 @@ def release_dropped_batches() -> None:
             warnings.warn(f"the copy of a dropped future failed: {failure}", RuntimeWarning, 2)
         finally:
             if not done:
-                _dropped_batches.append(batch)
+                dropped_batches.append(batch)
 
 
 class Future(Generic[T]):
@@ -111,6 +109,6 @@ class Future(Generic[T]):
             self._batches = []
         return True
 
-    def __del__(self, dropped_batches: collections.deque[_core.Batch] = _dropped_batches) -> None:
+    def __del__(self, dropped: collections.deque[_core.Batch] = dropped_batches) -> None:
         if not getattr(self, "_finished", True):
-            dropped_batches.extend(self._batches)
+            dropped.extend(self._batches)

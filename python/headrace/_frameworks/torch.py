@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -182,19 +182,22 @@ class PyTorch(Framework):
         probes = (_REQUIRES_GRAD, *_IS_UNUSUAL)
         return _core.PlainValues(torch.Tensor, _EXCHANGE_API, elements, probes, scalar_types)
 
+    def cuda_queries(self) -> tuple[Callable[[], bool], Callable[[], int], Callable[[int], int]]:
+        """Returns the quickest functions for: has CUDA started, which GPU, and its raw stream."""
+        if _core.is_emulated() or _RAW_STREAM is None:
+            return _core.is_emulated, lambda: 0, lambda _: 0
+        return torch.cuda.is_initialized, torch._C._cuda_getDevice, _RAW_STREAM
+
     def current_device(self) -> int | None:
         in_use = torch.cuda.is_initialized() and not _core.is_emulated()
         return torch._C._cuda_getDevice() if in_use else None
 
     def current_streams(self, device: int) -> list[int]:
-        return [] if _core.is_emulated() else [self.current_stream(device)]
-
-    def current_stream(self, device: int) -> int:
         if _core.is_emulated():
-            return LEGACY_STREAM
+            return []
         if _RAW_STREAM is not None and torch.cuda.is_initialized():
-            return _RAW_STREAM(device) or LEGACY_STREAM
-        return torch.cuda.current_stream(device).cuda_stream or LEGACY_STREAM
+            return [_RAW_STREAM(device) or LEGACY_STREAM]
+        return [torch.cuda.current_stream(device).cuda_stream or LEGACY_STREAM]
 
     def is_idle(self, stream: int, device: int) -> bool:
         """Whether all work on `stream` has ended. PyTorch cannot tell on the emulated device."""

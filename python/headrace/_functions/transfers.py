@@ -3,7 +3,7 @@
 from typing import Any
 
 from .. import _frameworks
-from .._devices import HOST, parse_device
+from .._devices import HOST
 from .._execute import fast_path
 from .._execute.future import Future
 from .._execute.move import Move
@@ -53,7 +53,7 @@ def to_device(
         copy: Also copies arrays that are already on the device, and containers without arrays.
     """
     if dtype is out is stream is like is None and not copy and (fast := fast_path.get()):
-        moved = fast.to_device(x, parse_device(device))
+        moved = fast.to_device(x, device)
         if moved is not None:
             return moved
     return _plan_upload(x, device, stream, like, dtype=dtype, out=out, copy=copy).run()

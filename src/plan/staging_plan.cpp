@@ -65,6 +65,18 @@ int choose_threads(const staging_info& copy, const machine_model& machine,
   return static_cast<int>(std::min<double>(useful, machine.threads));
 }
 
+/// Whether a long upload should use ordinary stores in its middle. If the threads are too few to
+/// load the memory channels, the faster kind of store depends on the host. So once non-temporal
+/// stores have fallen short of the link, one upload tries the others, and the faster kind is kept.
+bool prefers_ordinary_stores(const staging_info& copy, const machine_model& machine) {
+  if (has_threads_for(0.5, machine)) return true;
+  const double non_temporal = machine.upload_by_memory.gigabytes_per_second();
+  return copy.host_work == copy.bytes && machine.upload_by_memory.measured() &&
+         machine.threads * non_temporal < 0.7 * machine.link_gigabytes_per_second &&
+         (!machine.long_upload.measured() ||
+          machine.long_upload.gigabytes_per_second() > non_temporal);
+}
+
 /// Lets the middle of a long upload do without CLDEMOTE. A store is evicted from a core's cache
 /// anyway, once that core has moved as much again as the cache holds. So ordinary stores will do
 /// wherever the threads are that far ahead of the DMA. At the end of a copy they never are. At its
@@ -73,7 +85,8 @@ void skip_demotion_if_possible(staging_plan& plan, const staging_info& copy,
                                machine_model& machine) {
   const bool link_waits = host_is_slower(copy.host_work, copy.bytes);
   if (copy.dir != direction::upload || copy.bytes <= ramp_bytes / (link_waits ? 2 : 1) ||
-      copy.random_access || !machine.stores_to_shared_cache || !has_threads_for(0.5, machine)) {
+      copy.random_access || !machine.stores_to_shared_cache ||
+      !prefers_ordinary_stores(copy, machine)) {
     return;
   }
   const auto lead_of = [&](int threads) {

@@ -24,6 +24,7 @@ class throughput_estimate {
   [[nodiscard]] double gigabytes_per_second() const noexcept {
     return average_.load(std::memory_order_relaxed);
   }
+  [[nodiscard]] bool measured() const noexcept { return gigabytes_per_second() != cautious; }
 
   /// Any thread may call it; a sample lost to a race does no harm.
   void note(std::size_t bytes, std::chrono::nanoseconds taken) noexcept {

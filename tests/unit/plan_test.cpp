@@ -107,6 +107,31 @@ TEST(Stores, SkipDemotionOnlyWhereTheRingAndTheCopyOutlastTheCoresCaches) {
   EXPECT_EQ(undemoted({.bytes = GiB}), 0);
 }
 
+TEST(Stores, WithFewThreadsAreTheKindThatWasMeasuredToBeFaster) {
+  // Returns the stores of four long uploads, on a host where a thread has these speeds in GB/s.
+  const auto targets_with = [](double non_temporal, double ordinary) {
+    machine_model machine{.threads = 6,
+                          .link_gigabytes_per_second = 64,
+                          .stores_to_shared_cache = true,
+                          .private_cache_bytes = 2 * MiB};
+    std::vector<store_to> targets(4);
+    for (store_to& target : targets) {
+      const staging_plan plan = plan_staging({.bytes = GiB}, machine);
+      target = plan.target_at(GiB / 2);
+      const double bytes = 1000 * (target == store_to::memory ? non_temporal : ordinary);
+      for (int tile = 0; tile < 400; ++tile) {
+        plan.throughput->note(static_cast<std::size_t>(bytes), std::chrono::microseconds(1));
+      }
+    }
+    return targets;
+  };
+  using enum store_to;
+  constexpr store_to later = shared_cache_later;
+  EXPECT_EQ(targets_with(5, 7), std::vector({memory, later, later, later}));
+  EXPECT_EQ(targets_with(7, 5), std::vector({memory, later, memory, memory}));
+  EXPECT_EQ(targets_with(9, 12), std::vector(4, memory));  // These threads keep up with the link.
+}
+
 TEST(Stores, BypassTheCachesBehindRandomReads) {
   machine_model machine{.threads = 16,
                         .link_gigabytes_per_second = 64,

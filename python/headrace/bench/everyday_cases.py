@@ -1,5 +1,6 @@
 """The benchmark cases for small tensors, for hosts that are not idle, and for unusual tensors."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -24,12 +25,19 @@ from .torch_cases import (
 )
 
 
+@functools.lru_cache(maxsize=1)
+def _on_both_sides(size: int) -> tuple[Any, Any]:
+    """Returns random bytes on the host and on the GPU. Making them takes longer than most cases."""
+    host = noise(size, torch.uint8)
+    return host, hr.to_device(host) if EMULATED else host.cuda()
+
+
 def one_tensor(upload: bool, size: int, mean: bool = False) -> Iterator[Case]:
     """Moves tensors back to back. Both calls block, so the times include no wait for the GPU."""
     size = min(size, 3 * 2**20 + 1) if EMULATED else size
     step = -(-size // 64) * 64
-    host = noise(max(step, ROTATION_BYTES), torch.uint8)
-    on_gpu = hr.to_device(host) if EMULATED else host.cuda()
+    host, on_gpu = _on_both_sides(max(step, ROTATION_BYTES))
+    word = np.uint64 if size % 8 == 0 else np.uint8
 
     def piece(whole: Any, run: int) -> Any:
         return whole[run % (len(whole) // step) * step :][:size]
@@ -40,7 +48,7 @@ def one_tensor(upload: bool, size: int, mean: bool = False) -> Iterator[Case]:
             result.zero_()
         else:
             # Compare with NumPy, since PyTorch's threads would keep spinning into the next run.
-            right = np.array_equal(result.numpy(), piece(host, run).numpy())
+            right = np.array_equal(result.numpy().view(word), piece(host, run).numpy().view(word))
             result.numpy()[::256] ^= 1
         return bool(right)
 

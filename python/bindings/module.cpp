@@ -92,6 +92,13 @@ void bind_device(nb::module_& core) {
       "is_capturing",
       [](std::uintptr_t stream, int device) { return stream_from(stream).capturing(device); },
       without_gil());
+  core.def(
+      "is_idle",
+      [](std::uintptr_t handle, int device) {
+        const hr::stream_ref stream = stream_from(handle);
+        return !stream.capturing(device) && hr::event(stream, device).ready();
+      },
+      without_gil());
   core.def("may_be_stream", may_be_stream);
   core.def(
       "stats",

@@ -19,9 +19,14 @@ def record_event(stream: int, device: int) -> _core.Event:
     return _core.Event(stream, device)
 
 
+def _all_current_streams(device: int) -> list[int]:
+    """Returns every framework's current stream. A `DeviceArray` may be in use on any of them."""
+    return _frameworks.named("device_array").current_streams(device)
+
+
 def other_current_streams(device: int, stream: int) -> set[int]:
-    """Returns the frameworks' current streams except `stream`. They may use pinned host memory."""
-    return set(_frameworks.named("device_array").current_streams(device)) - {stream}
+    """Returns the current streams except `stream`. Their work may still use a pinned array."""
+    return set(_all_current_streams(device)) - {stream}
 
 
 @contextlib.contextmanager
@@ -34,7 +39,7 @@ def around_framework_move(gpu: int, target: int, explicit_stream: Stream | None)
         record_event(explicit_stream.handle, gpu).wait()
     yield
     if gpu != HOST and (explicit_stream or target == HOST):
-        for stream in _frameworks.named("device_array").current_streams(gpu):
+        for stream in _all_current_streams(gpu):
             record_event(stream, gpu).wait()
 
 
@@ -58,7 +63,8 @@ class DeviceBatch:
 
     The copies run on `explicit_stream` if there is one, and otherwise on the current stream of
     `framework`. The caller declares the memory that they touch with `uses_host`, `reads` and
-    `writes`, adds the copies to `batch`, calls `begin`, and then calls `start` or `finish`.
+    `writes`, adds the copies to `batch`, and calls `follow_earlier_work`. Only then may it call
+    `wait`, `start` or `finish`.
     """
 
     def __init__(self, device: int, explicit_stream: Stream | None, framework: Framework) -> None:
@@ -70,6 +76,8 @@ class DeviceBatch:
             else [*framework.current_streams(device), LEGACY_STREAM][0]
         )
         self.results: list[NewResults] = []
+        # A framework has queued a copy on `stream` that uses another framework's array.
+        self.has_foreign_kernel = False
         # The copies wait for these (stream, device) pairs and these events.
         self._earlier_streams: set[tuple[int, int]] = set()
         self._earlier_events: set[_core.Event] = set()
@@ -77,7 +85,7 @@ class DeviceBatch:
         # GPU arrays from before the call, whose allocator has to learn of the explicit stream.
         self._existing_arrays: list[tuple[Framework, Sequence[Any]]] = []
         self._written_arrays: list[DeviceArray] = []
-        # The explicit stream, if the copies run on a side stream in its place.
+        # Holds the explicit stream if the copies run on a side stream in its place.
         self._replaced_streams: set[int] = set()
         if (
             explicit_stream
@@ -95,7 +103,7 @@ class DeviceBatch:
 
     @functools.cached_property
     def _capturing(self) -> bool:
-        """Asking takes several driver calls, which a copy on the current stream can do without."""
+        """Whether the stream is capturing. Lazy, since asking takes several driver calls."""
         return _core.is_capturing(self.stream, self.device)
 
     def allocation_stream_for(self, framework: Framework) -> int | None:
@@ -143,7 +151,7 @@ class DeviceBatch:
         if framework is _frameworks.named("device_array"):
             self._earlier_events.update(each._ready_event for each in arrays if each._ready_event)
 
-    def begin(self) -> None:
+    def follow_earlier_work(self) -> None:
         """Makes the batch's stream wait for earlier work on the declared memory."""
         for stream, device in self._earlier_streams - {(self.stream, self.device)}:
             self._earlier_events.add(record_event(stream, device))
@@ -153,21 +161,12 @@ class DeviceBatch:
             else:
                 event.precede(self.stream, self.device)
 
-    @contextlib.contextmanager
-    def borrowing(self, stream: int) -> Iterator[None]:
-        """Orders the work that the block queues on `stream` as if it ran on the batch's stream."""
-        if stream != self.stream:
-            record_event(self.stream, self.device).precede(stream, self.device)
-        yield
-        if stream != self.stream:
-            record_event(stream, self.device).precede(self.stream, self.device)
-
     def wait(self) -> None:
-        """Blocks until the host may use the declared memory. Call `begin` first."""
+        """Blocks until the host may use the declared memory."""
         record_event(self.stream, self.device).wait()
 
     def start(self, owners: object) -> None:
-        """Queues the copies, and keeps `owners` alive for them. Call `begin` first.
+        """Queues the copies, and keeps `owners` alive for them.
 
         If the copies run on an explicit stream, the current streams do not wait for them.
         """
@@ -178,8 +177,10 @@ class DeviceBatch:
         self._end(set() if self.explicit_stream else self._later_streams)
 
     def finish(self) -> None:
-        """Runs the copies and waits for them. Call `begin` first."""
+        """Runs the copies and waits for them."""
         self.batch.run()
+        if self.has_foreign_kernel and not self._capturing:
+            self.wait()
         self._end(self._later_streams)
         if self.explicit_stream:
             for each in self.results:

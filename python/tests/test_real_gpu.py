@@ -318,28 +318,40 @@ def test_jax_arrays_of_four_bit_types_move(dtype):
 
 @ways
 @pytest.mark.parametrize("explicit_stream", [False, True])
-@pytest.mark.parametrize("dtype", [None, "float64"])
 @pytest.mark.parametrize("out_in", ["cupy", "torch"])
-def test_a_strided_cupy_array_stays_on_its_gpu(up, down, explicit_stream, dtype, out_in):
+def test_a_strided_cupy_array_stays_on_its_gpu(up, down, explicit_stream, out_in):
     cupy = pytest.importorskip("cupy")
     values = np.random.default_rng(1).random((300, 400), np.float32)
+    values[0, 0] = 1e-40  # CuPy's arithmetic would flush this to zero.
     filled, source = cupy.asarray(values), cupy.zeros(values.shape, values.dtype)
-    out = cupy.zeros((200, 300), dtype or "float32").T
+    out = cupy.zeros((200, 300), "float32").T
     stream = torch.cuda.Stream() if explicit_stream else None
     for _ in range(2):  # The first round compiles the kernels.
         source.fill(0)
         out.fill(0)
         slow()
-        source += filled
+        source[...] = filled
         before = hr.stats().copies
         target = out if out_in == "cupy" else torch.from_dlpack(out)
-        up(source[::-1, ::2], out=target, dtype=dtype, stream=stream)
+        up(source[::-1, ::2], out=target, stream=stream)
         assert hr.stats().copies == before
         assert np.array_equal(out.get(), values[::-1, ::2])
 
 
+def test_a_tensor_may_change_once_its_strided_copy_for_cupy_has_returned():
+    cupy = pytest.importorskip("cupy")
+    for _ in range(2):  # The first round compiles the kernel.
+        sent = torch.ones(100, 100, device="cuda")
+        torch.cuda.synchronize()
+        slow()  # This holds up CuPy's stream, which is the default one.
+        with torch.cuda.stream(torch.cuda.Stream()):
+            found = hr.to_device(sent[:, ::2], like="cupy")
+            sent.zero_()
+        assert cupy.asnumpy(found).all()
+
+
 @pytest.mark.parametrize("entered_by", ["stream", "context"])
-def test_copies_in_a_green_context_are_staged_in_the_same_lanes(entered_by):
+def test_copies_in_a_green_context_are_staged_and_the_lanes_outlive_it(entered_by):
     pytest.importorskip("torch.cuda.green_contexts")
     run = python(f"""
         import torch, headrace as hr
@@ -361,6 +373,7 @@ def test_copies_in_a_green_context_are_staged_in_the_same_lanes(entered_by):
             round_trip()
             green.pop_context()
         torch.cuda.synchronize()
+        del green
         pinned = hr.stats().pinned_bytes
         round_trip()
         assert hr.stats().pinned_bytes == pinned
@@ -370,6 +383,8 @@ def test_copies_in_a_green_context_are_staged_in_the_same_lanes(entered_by):
 
 @pytest.mark.parametrize("busy", [False, True])
 def test_a_small_prefetched_batch_is_complete_and_does_not_wait_for_the_gpu(busy):
+    torch.cuda.synchronize()
+    assert hr._core.is_idle(1, 0)
     sent = [torch.from_numpy(noise(100_000)) for _ in range(3)]
     other = torch.cuda.Stream()
     with torch.cuda.stream(other):

@@ -15,12 +15,13 @@ piece_queue::piece_queue(direction dir, staged_at staged, const kernel_set* kern
     : piece_queue(dir, kernels, counts, stream) {
   pinned_ = staged.on_device != nullptr;
   std::uintptr_t& staged_offset = dir == direction::upload ? src_offset_ : dst_offset_;
+  // The difference may wrap around, and is unused if the memory is not pinned.
   staged_offset = addresses(staged.on_device, 0).offset - addresses(staged.on_host, 0).offset;
 }
 
 void piece_queue::flush() {
   flush_short();
-  // One batch call leaves shorter gaps on the link than a loop of copies.
+  // One cuMemcpyBatchAsync leaves shorter gaps on the link than a loop of copies.
   if (!long_pieces_.empty()) the_driver().copy_pieces(long_pieces_, stream_);
   long_pieces_.clear();
 }
@@ -30,6 +31,7 @@ void piece_queue::flush_short() {
     kernels_->copy(list_, stream_);
     counts_.kernel_bytes += list_.bytes;
   } else if (list_.count != 0) {
+    // No kernel will move these pieces, so give the driver their host addresses.
     std::vector<piece> pieces;
     pieces.reserve(list_.count);
     for (const segment_entry& entry : std::span(list_.entries).first(list_.count)) {

@@ -66,7 +66,7 @@ void stream_loop(std::byte* dst, const std::byte* src, std::size_t lines) {
       }
     }
     constexpr std::size_t lines_ahead = 32;
-    if (Line::reads_first && n + lines_ahead < lines) {
+    if (Line::prefetches_destination && n + lines_ahead < lines) {
       __builtin_prefetch(dst + (lines_ahead * line_bytes), 0, 2);
     }
     alignas(line_bytes) std::array<std::byte, line_bytes> line;

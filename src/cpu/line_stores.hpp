@@ -1,4 +1,5 @@
-/// Policies for storing one cache line. A loop that uses one must be compiled for its instructions.
+/// Policies for storing one cache line. A loop that uses a policy must be compiled for that
+/// policy's instruction set.
 #pragma once
 
 #include <cstddef>
@@ -14,7 +15,7 @@ namespace headrace::detail {
 
 struct ordinary_line {
   static constexpr std::size_t register_bytes = 16;
-  static constexpr bool reads_first = false;  ///< Whether it pays to prefetch the destination.
+  static constexpr bool prefetches_destination = false;
   static void copy(std::byte* dst, const void* src) noexcept { std::memcpy(dst, src, line_bytes); }
 };
 
@@ -24,7 +25,7 @@ struct ordinary_line {
 
 struct avx2_line {
   static constexpr std::size_t register_bytes = 32;
-  static constexpr bool reads_first = false;
+  static constexpr bool prefetches_destination = false;
   [[gnu::target("avx2")]] static void copy(std::byte* dst, const void* src) noexcept {
     const __m256i low = _mm256_loadu_si256(static_cast<const __m256i*>(src));
     const __m256i high = _mm256_loadu_si256(static_cast<const __m256i*>(src) + 1);
@@ -35,24 +36,26 @@ struct avx2_line {
 
 struct avx512_line {
   static constexpr std::size_t register_bytes = 64;
-  static constexpr bool reads_first = false;
+  static constexpr bool prefetches_destination = false;
   [[gnu::target("avx512f")]] static void copy(std::byte* dst, const void* src) noexcept {
     _mm512_stream_si512(reinterpret_cast<__m512i*>(dst), _mm512_loadu_si512(src));
   }
 };
 
-/// Ordinary stores, for a thread whose later accesses evict the line to the shared cache in time.
+/// Ordinary stores. They suit a thread whose later accesses push the line to the shared cache
+/// before the GPU reads it.
 struct cached_line {
   static constexpr std::size_t register_bytes = 64;
-  static constexpr bool reads_first = true;
+  static constexpr bool prefetches_destination = true;
   [[gnu::target("avx512f")]] static void copy(std::byte* dst, const void* src) noexcept {
     _mm512_storeu_si512(dst, _mm512_loadu_si512(src));
   }
 };
 
+/// Stores the line, and then moves it to the shared cache.
 struct demoted_line {
   static constexpr std::size_t register_bytes = 64;
-  static constexpr bool reads_first = true;
+  static constexpr bool prefetches_destination = true;
   [[gnu::target("avx512f,cldemote")]] static void copy(std::byte* dst, const void* src) noexcept {
     cached_line::copy(dst, src);
     _cldemote(dst);

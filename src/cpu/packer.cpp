@@ -96,7 +96,8 @@ class block_writer {
   }
 
   void put(const void* row) {
-    if (Line::reads_first && another_follows_) __builtin_prefetch(dst_ + packed_block_bytes, 0, 2);
+    if (Line::prefetches_destination && another_follows_)
+      __builtin_prefetch(dst_ + packed_block_bytes, 0, 2);
     Line::copy(dst_, row);
     dst_ += packed_row_bytes;
   }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <exception>
 #include <memory>
+#include <optional>
 
 #include "driver/driver.hpp"
 #include "os/process.hpp"
@@ -50,8 +51,11 @@ using owned_graph = std::unique_ptr<CUgraphExec_st, release_in_context<&driver::
 using owned_device_memory = std::unique_ptr<std::byte, release_in_context<&driver::free>>;
 using owned_registration = std::unique_ptr<void, release_in_context<&driver::unpin>>;
 
+/// The event outlives a green context, as it does a stream.
 inline owned_event make_event(const context_scope& scope, event_kind kind = event_kind::plain) {
-  return {the_driver().create_event(kind), {.owner = scope.ctx()}};
+  std::optional<context_scope> other;
+  if (scope.ctx().green) other.emplace(lasting_context(scope.ctx()));
+  return {the_driver().create_event(kind), {.owner = (other ? *other : scope).ctx()}};
 }
 
 inline owned_stream make_stream(const context_scope& scope, stream_kind kind) {

@@ -33,7 +33,7 @@ struct host_call_registry {
   }
 
   std::mutex mutex;  // Host functions take it, so it is never held across a driver call.
-  std::uintptr_t calls_so_far = 0;
+  std::atomic<std::uintptr_t> calls_so_far{0};
   host_calls queued;
   host_calls spent;  // Calls that have run, and wait to be destroyed.
   std::map<std::uint64_t, context> contexts;
@@ -81,6 +81,10 @@ void queue_host_call(std::function<void()> function, const context& ctx, stream_
     registry.take(number);
     throw;
   }
+}
+
+std::uintptr_t host_calls_so_far() noexcept {
+  return host_call_registry::all().calls_so_far;
 }
 
 void destroy_spent_host_calls(const context& ctx) {

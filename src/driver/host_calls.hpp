@@ -12,6 +12,9 @@ namespace headrace::detail {
 /// Queues `function` on `stream`. Here and below, `ctx` must be the entered context.
 void queue_host_call(std::function<void()> function, const context& ctx, stream_handle stream);
 
+/// How many functions have been queued in this process, on any stream.
+std::uintptr_t host_calls_so_far() noexcept;
+
 /// Destroys the functions that have run, and those that never will because their context is gone.
 void destroy_spent_host_calls(const context& ctx);
 

@@ -11,7 +11,7 @@ namespace headrace {
 namespace detail {
 
 transfer_state::transfer_state(const context_scope& scope, std::shared_ptr<const void> engine)
-    : engine_(std::move(engine)), ctx_(scope.ctx()), event_(make_event(scope)) {}
+    : engine_(std::move(engine)), ctx_(lasting_context(scope.ctx())), event_(make_event(scope)) {}
 
 transfer_state::~transfer_state() {
   if (forked()) return;

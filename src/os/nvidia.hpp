@@ -5,8 +5,8 @@
 
 namespace headrace::detail {
 
-/// Returns a function of the driver's shared library, which it loads and never unloads. Null if
-/// there is no such function, or if the library cannot be loaded; `load_error` then says why not.
+/// Looks up a function in the driver's shared library, and loads that library for good on first
+/// use. Returns null on failure. If the library could not be loaded, `load_error` says why.
 void* find_driver_function(const char* name, std::string& load_error);
 
 /// Whether GPUs are reached through Windows' display driver, as they are under WSL 2.

@@ -155,17 +155,46 @@ TEST_P(Queue, PinnedJobsFollowTheLegacyStreamAndShareBundlesWithStagedOnes) {
   }
 }
 
-TEST_P(Queue, APinnedCopyFollowsTheJobThatWritesItsSource) {
-  for (const std::size_t size : {1UL, 300 * KiB}) {
-    const bytes sent = random_bytes(size);
-    hr::pinned_buffer memory(2 * size);
-    auto* const host = static_cast<std::byte*>(memory.data());
-    std::ranges::copy(sent, host);
-    guarded_device device(size);
-    const hr::future up = queue.submit({.dst = device.data(), .src = host, .bytes = size});
-    queue.submit({.dst = host + size, .src = device.data(), .bytes = size}).wait();
-    EXPECT_TRUE(same({host + size, size}, sent));
-  }
+TEST_P(Queue, APinnedOutputChangesOnlyIfTheJobsHostFunctionSucceeds) {
+  const bytes before = random_bytes(100 * KiB);
+  hr::pinned_buffer memory(before.size());
+  const std::span both(static_cast<std::byte*>(memory.data()), memory.size());
+  std::ranges::copy(before, both.begin());
+  const auto submit = [&](bool fails) {
+    return queue.submit(hr::inout(both), [fails](hr::stream_ref s, auto on_gpu) {
+      queue_mix(on_gpu, on_gpu, on_gpu, s);
+      s.enqueue([fails] {
+        if (fails) throw std::domain_error("no luck");
+      });
+    });
+  };
+  EXPECT_THROW(submit(true).wait(), std::domain_error);
+  EXPECT_TRUE(same(both, before));
+  submit(false).wait();
+  EXPECT_TRUE(same(both, mixed(before, before)));
+}
+
+TEST_P(Queue, ARefusedJobDoesNotHideAnEarlierWriteToItsOutput) {
+  const bytes sent = random_bytes(KiB);
+  bytes between = poisoned(KiB);
+  bytes received = poisoned(KiB);
+  guarded_device device(KiB);
+  gate slow;
+  const hr::future first = queue.submit(
+      hr::in(sent), hr::out(between), [pass = slow.passer()](hr::stream_ref s, auto in, auto out) {
+        s.enqueue(pass);
+        mix_one(s, in, out);
+      });
+  const auto launch = [](hr::stream_ref s, auto in, auto out) { mix_one(s, in, out); };
+  const hr::future refused =
+      queue.submit(hr::in(byte_view(device.data(), KiB)), hr::out(between), launch);
+  const hr::future last = queue.submit(hr::in(between), hr::out(received), launch);
+  EXPECT_FALSE(last.wait_for(std::chrono::milliseconds(50)));
+  slow.open();
+  last.wait();
+  EXPECT_TRUE(throws(errc::invalid_argument, "operand 0 is GPU memory", [&] { refused.wait(); }));
+  const bytes expected = mixed(sent, sent);
+  EXPECT_TRUE(same(received, mixed(expected, expected)));
 }
 
 TEST_P(Queue, LaunchesAreCapturedOnlyOnRequestAndRunEvenIfTheyCannotBe) {

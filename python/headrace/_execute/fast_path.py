@@ -70,7 +70,7 @@ class FastPath:
         if self._has_started() and gpu == self._current_gpu():
             current = self._raw_stream(gpu) or LEGACY_STREAM
             # A side stream would hide nothing from an idle GPU, and switching to it takes time.
-            if self._pytorch.is_idle(current, gpu):
+            if _core.is_idle(current, gpu):
                 return Future(plan.run(current, self._allocator(gpu)), [], [])
         side = side_stream(gpu, "up").handle
         with self._pytorch.allocating(gpu, side) as empty:

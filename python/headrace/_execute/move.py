@@ -146,9 +146,9 @@ class Move:
         return future
 
     def _prepare(self) -> None:
-        """Begins the batches, adds the copies to them, and does the framework's share now."""
+        """Orders the batches, adds the copies to them, and does the framework's share now."""
         for each in self.batches.values():
-            each.begin()
+            each.follow_earlier_work()
         by_framework = [(step, members) for step, members in self._work if not step.by_library]
         for step, members in by_framework:
             self._wait_for_host_memory(step, members)
@@ -300,10 +300,9 @@ class Move:
                 return
             if step.by_cupy:
                 cupy: Any = _frameworks.named("cupy")
-                with self._batch_of(step).borrowing(cupy.current_streams(step.device)[0]):
-                    cupy.copy_on_gpu(
-                        (result, dst, step.element_type), (array, src, source.traits.element_type)
-                    )
+                batch = self._batch_of(step)
+                batch.has_foreign_kernel |= step.framework is not source.framework
+                cupy.copy_on_gpu((result, dst), (array, src), step.element_type, batch.stream)
                 return
             if is_tensor:
                 array = caster.cast(array, source.traits.element_type)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,8 +33,14 @@ def _as_cupy(array: Any, memory: _core.Array, element_type: ElementType) -> Any:
     return cupy.ndarray(memory.shape, _dtypes.to_numpy(element_type), start, memory.strides)
 
 
-# An array of any framework, its memory and its type.
-Operand = tuple[Any, _core.Array, ElementType]
+def _wrap_stream(handle: int) -> Any:
+    if not hasattr(cupy.cuda.Stream, "from_external"):  # It is new in CuPy 14.
+        return cupy.cuda.ExternalStream(handle)
+    foreign = types.SimpleNamespace(__cuda_stream__=lambda: (0, handle))
+    return cupy.cuda.Stream.from_external(foreign)
+
+
+Operand = tuple[Any, _core.Array]  # An array of any framework, and its memory.
 
 
 class CuPy(Framework):
@@ -60,9 +67,16 @@ class CuPy(Framework):
     def current_streams(self, device: int) -> list[int]:
         return [cupy.cuda.get_current_stream(device).ptr or LEGACY_STREAM]
 
-    def copy_on_gpu(self, dst: Operand, src: Operand) -> None:
-        """Queues a copy or a cast within one GPU, on CuPy's current stream there."""
-        cupy.copyto(_as_cupy(*dst), _as_cupy(*src), casting="unsafe")
+    def copy_on_gpu(
+        self, dst: Operand, src: Operand, element_type: ElementType, stream: int
+    ) -> None:
+        """Queues a copy between two arrays of one type on one GPU."""
+        device = dst[1].device
+        with contextlib.ExitStack() as restore:
+            if [stream] != self.current_streams(device):
+                restore.enter_context(cupy.cuda.Device(device))
+                restore.enter_context(_wrap_stream(stream))
+            cupy.copyto(_as_cupy(*dst, element_type), _as_cupy(*src, element_type))
 
 
 FRAMEWORK = CuPy()

@@ -89,7 +89,6 @@ def _empty_on_emulated(device: int, shape: Shape, strides: Shape, dtype: Any) ->
     )
 
 
-@functools.lru_cache(maxsize=64)
 def _stream(handle: int, device: int) -> Any:
     if handle == LEGACY_STREAM:
         return torch.cuda.default_stream(device)
@@ -198,10 +197,6 @@ class PyTorch(Framework):
         if _RAW_STREAM is not None and torch.cuda.is_initialized():
             return [_RAW_STREAM(device) or LEGACY_STREAM]
         return [torch.cuda.current_stream(device).cuda_stream or LEGACY_STREAM]
-
-    def is_idle(self, stream: int, device: int) -> bool:
-        """Whether all work on `stream` has ended. PyTorch cannot tell on the emulated device."""
-        return not _core.is_emulated() and bool(_stream(stream, device).query())
 
     def record_stream(self, arrays: Sequence[Any], device: int, stream: int) -> None:
         if not _core.is_emulated():

@@ -33,7 +33,7 @@ def wait_until_readable(
     if device != HOST:
         batch = DeviceBatch(device, stream, framework)
         batch.uses_host(arrays.memory, members)
-        batch.begin()
+        batch.follow_earlier_work()
         batch.wait()
     arrays.memory.wait_for_writes(members)
 
@@ -54,6 +54,6 @@ def assemble(
     batch.writes(framework, [result], fresh=True)
     if memory.bytes != 0:
         fill(batch.batch, memory)
-    batch.begin()
+    batch.follow_earlier_work()
     batch.finish()
     return result

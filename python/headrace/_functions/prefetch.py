@@ -207,7 +207,7 @@ def prefetch(
     like: GpuLike = None,
     ahead: bool = False,
 ) -> Prefetched | PrefetchedIterator:
-    """Yields each batch on the GPU, and uploads it on a side stream while earlier work runs.
+    """Yields each batch on the GPU, and uploads it while the GPU's earlier work runs.
 
     The result has the iterable's length and attributes, and can be looped over as often as the
     iterable can. `prefetch` starts no Python thread. It asks for a batch only after the previous

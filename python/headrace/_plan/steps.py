@@ -52,13 +52,13 @@ class Step(NamedTuple):
 
     @property
     def by_cupy(self) -> bool:
-        """Whether a CuPy kernel does the copies that are not plain, and so spares them the host."""
+        """Whether CuPy copies strided arrays within their GPU. Its casts would give other bits."""
         traits = self.source.traits
         return (
             self.device == self.source.device
             and "CuPy" in (self.source.framework.name, self.framework.name)
             and not (traits.lazy or traits.big_endian or self.big_endian)
-            and _CUPY_TYPES.issuperset((traits.element_type, self.element_type))
+            and traits.element_type == self.element_type in _CUPY_TYPES
         )
 
     @property

@@ -59,10 +59,10 @@ row_numbers check_rows(const copy_call& call, const checked_array& rows, const c
 
 /// Whether a staged gather or scatter has so many rows that the workers can wake during their
 /// check.
-bool is_worth_a_prewake(const checked_pair& pair, const array_plan& without_kernels) {
+bool is_worth_a_prewake(const checked_pair& pair, const array_plan& dma_plan) {
   constexpr std::int64_t many_rows = 32768;
-  return pair.copy.device.shape[0] >= many_rows && !needs_no_staging(pair, without_kernels) &&
-         without_kernels.device.bytes() >= worth_waking_bytes;
+  return pair.copy.device.shape[0] >= many_rows && !needs_no_staging(pair, dma_plan) &&
+         dma_plan.device.bytes() >= worth_waking_bytes;
 }
 
 transfer submit_array(const copy_call& call, const checked_array& dst, const checked_array& src,
@@ -74,8 +74,8 @@ transfer submit_array(const copy_call& call, const checked_array& dst, const che
   if (rows && (copy.dir != rows_dir || pair.host_memory.on_gpu())) {
     fail(errc::invalid_argument, "table is GPU memory; it must be on the host");
   }
-  const array_plan without_kernels = plan_array(copy, false);
-  if (is_plain(copy, without_kernels)) {
+  const array_plan dma_plan = plan_array(copy, false);
+  if (is_plain(copy, dma_plan)) {
     return submit_piece(
         call,
         {.dst = const_cast<void*>(dst.lowest()), .src = src.lowest(), .bytes = dst.span.size});
@@ -90,7 +90,7 @@ transfer submit_array(const copy_call& call, const checked_array& dst, const che
   pair.host_memory.kernels_reach = pair.host_memory.kind == memory_kind::pinned &&
                                    the_driver().kernels_reach(copy.host.lowest());
   if (rows) {
-    if (is_worth_a_prewake(pair, without_kernels)) {
+    if (is_worth_a_prewake(pair, dma_plan)) {
       engine_for(call.chosen, gpu).lanes().prewake_workers();
     }
     stream_order order(ready, scope);

@@ -15,7 +15,7 @@ namespace {
 /// A pair that goes through staging memory.
 struct staged_pair {
   const checked_pair* pair = nullptr;
-  array_plan without_kernels{};
+  array_plan dma_plan{};
   bool may_launch = false;  ///< A kernel may be launched for this pair alone.
 };
 
@@ -38,7 +38,7 @@ void add_as_pieces(const checked_pair& pair, const array_plan& plan, bool kernel
 /// The size of a plain copy that would take as long as the pair does without a lane.
 std::size_t work_of(const staged_pair& each) {
   const array_copy& copy = each.pair->copy;
-  const array_plan& plan = each.without_kernels;
+  const array_plan& plan = each.dma_plan;
   const std::size_t bytes = plan.device.bytes();
   const std::size_t host_bytes = bytes / size_of(copy.device.type) * size_of(copy.host.type);
   // Scattering is not counted for a small array, so that its copy stays on the calling thread.
@@ -50,9 +50,9 @@ std::size_t work_of(const staged_pair& each) {
 side_pair make_array_sides(const std::vector<staged_pair>& pairs, const kernel_set* kernels,
                            counters& counts) {
   const auto arrays = std::make_shared<staged_arrays>(pairs.front().pair->copy.dir, pairs.size());
-  for (const auto& [pair, without_kernels, may_launch] : pairs) {
+  for (const auto& [pair, dma_plan, may_launch] : pairs) {
     const bool launches = kernels != nullptr && may_launch;
-    arrays->add(pair->copy, launches ? plan_array(pair->copy, true) : without_kernels, pair->rows);
+    arrays->add(pair->copy, launches ? plan_array(pair->copy, true) : dma_plan, pair->rows);
   }
   return {.host = make_array_host_side(arrays, counts),
           .device = make_array_device_side(arrays, kernels, counts)};
@@ -69,7 +69,7 @@ part make_staged_part(std::vector<staged_pair> pairs, const host_ranges& host, b
     made.pinned = made.pinned || each.pair->host_memory.starts_pinned;
     kernels = kernels && each.pair->device_memory.kernels_reach;
     uses_kernels = uses_kernels || (each.may_launch && plan_array(each.pair->copy, true).by_kernel);
-    if (!suits_copy_engine(each.without_kernels.device.bytes())) ++short_arrays;
+    if (!suits_copy_engine(each.dma_plan.device.bytes())) ++short_arrays;
   }
   made.wants_kernels = kernels && (uses_kernels || worth_a_kernel(short_arrays));
   made.needs_lane = first.pack && made.wants_kernels;
@@ -95,9 +95,8 @@ void append_array_parts(std::span<const checked_pair> pairs, const host_ranges& 
     } else {
       const bool is_one_short_run =
           plan.device.bytes() <= launch_bytes && plan.device.merged().rank == 0;
-      staged.push_back({.pair = &pair,
-                        .without_kernels = plan,
-                        .may_launch = pairs.size() == 1 || !is_one_short_run});
+      staged.push_back(
+          {.pair = &pair, .dma_plan = plan, .may_launch = pairs.size() == 1 || !is_one_short_run});
     }
   }
   if (direct) {
@@ -110,20 +109,19 @@ host_ranges host_ranges_of(const checked_pair& pair) {
   return {.span = pair.copy.host.span, .exact = std::bind_front(covering_ranges, pair.copy.host)};
 }
 
-bool needs_no_staging(const checked_pair& pair, const array_plan& without_kernels) {
+bool needs_no_staging(const checked_pair& pair, const array_plan& dma_plan) {
   constexpr std::size_t long_run_bytes = 4 * KiB;
   if (pair.host_memory.kind == memory_kind::pageable || pair.copy.pack ||
-      without_kernels.host_transforms()) {
+      dma_plan.host_transforms()) {
     return false;
   }
-  return is_plain(pair.copy, without_kernels) ||
-         std::min(without_kernels.host.item_bytes, without_kernels.device.merged().item_bytes) >=
-             long_run_bytes;
+  return is_plain(pair.copy, dma_plan) ||
+         std::min(dma_plan.host.item_bytes, dma_plan.device.merged().item_bytes) >= long_run_bytes;
 }
 
-bool is_plain(const array_copy& copy, const array_plan& without_kernels) {
-  return !copy.by_row && !copy.pack && !without_kernels.host_transforms() &&
-         without_kernels.host.rank == 0 && without_kernels.device.merged().rank == 0;
+bool is_plain(const array_copy& copy, const array_plan& dma_plan) {
+  return !copy.by_row && !copy.pack && !dma_plan.host_transforms() && dma_plan.host.rank == 0 &&
+         dma_plan.device.merged().rank == 0;
 }
 
 }  // namespace headrace::detail

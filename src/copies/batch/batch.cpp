@@ -43,7 +43,8 @@ transfer submit_batch(const copy_call& call, const std::shared_ptr<const checked
                       std::span<const piece> pieces, const batch_options& options) {
   request ready = call.request_on(batch->gpu);
   ready.managed = batch->managed;
-  const bool kernels = options.kernels && batch->kernels_reach && ready.ctx.id == batch->ctx.id;
+  const bool kernels =
+      options.kernels && batch->kernels_reach && lasting_context(ready.ctx).id == batch->ctx.id;
   const batch_routes& routes = batch->routes;
 
   std::vector<part> parts;

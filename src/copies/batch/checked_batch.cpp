@@ -78,7 +78,7 @@ std::shared_ptr<const checked_batch> check_batch(std::span<const piece> pieces,
       naming_item("piece", index, [&] { return check_piece(pieces[index], call.engine_gpu()); });
   auto batch = std::make_shared<checked_batch>(
       checked_batch{.gpu = first.gpu,
-                    .ctx = call.request_on(first.gpu).ctx,
+                    .ctx = lasting_context(call.request_on(first.gpu).ctx),
                     .guessed = once && pieces.size() > pointer_cache::most_exact_items});
   const context_scope scope(batch->ctx);
 

@@ -66,7 +66,8 @@ void exit_watch::refuse_abandoned(const void* service) {
 std::uint64_t exit_watch::unfinished_work() {
   const std::scoped_lock lock(watched().mutex);
   const std::vector<exit_watch*>& all = watched().all;
-  // Read every `left` first: by the time a job leaves, whatever its callback has added is due.
+  // Read every `left` first. A job leaves only after the work that its callback adds is counted, so
+  // none of that work is missed.
   std::vector<std::uint64_t> left(all.size());
   std::ranges::transform(all, left.begin(), [](auto* each) { return each->admission_.left(); });
   std::uint64_t unfinished = 0;
@@ -74,9 +75,9 @@ std::uint64_t exit_watch::unfinished_work() {
     const exit_watch& each = *all[nth];
     // A callback that calls `exit` never returns, so its own service cannot finish.
     if (each.service_ == this_threads_service()) continue;
-    // The sum may count twice what a callback was adding when the exit began.
-    const std::uint64_t sum = each.from_callers_before_exit_ + each.from_callbacks_;
-    unfinished += std::clamp(sum, left[nth], each.admission_.entered()) - left[nth];
+    // This may count twice what a callback was adding as the exit began, so cap it at `entered`.
+    const std::uint64_t awaited = each.from_callers_before_exit_ + each.from_callbacks_;
+    unfinished += std::clamp(awaited, left[nth], each.admission_.entered()) - left[nth];
   }
   return unfinished;
 }
@@ -88,7 +89,8 @@ void exit_watch::finish_all() {
     for (exit_watch* each : watched().all) action(*each);
   };
   for_each([](exit_watch& each) {
-    const std::uint64_t from_callbacks = each.from_callbacks_;  // First, so that none is missed.
+    // Read this before `entered`, so that a concurrent entry is counted twice rather than never.
+    const std::uint64_t from_callbacks = each.from_callbacks_;
     each.from_callers_before_exit_ = each.admission_.entered() - from_callbacks;
     each.on_exit_();
   });
@@ -100,7 +102,9 @@ void exit_watch::finish_all() {
     const bool late = std::chrono::steady_clock::now() >= deadline;
     bool busy = false;
     for_each([&](exit_watch& each) {
-      if (!each.admission_.empty()) (late ? each.abandoned_ : busy) = true;
+      if (each.admission_.empty()) return;
+      each.abandoned_ = late;
+      busy = !late;
     });
     return !busy;
   };

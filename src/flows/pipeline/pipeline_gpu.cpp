@@ -18,22 +18,22 @@ pipeline_gpu::pipeline_gpu(const pipeline_slots& slots, pipeline_log& log)
   take_host_call_failure(resources_.stream(computing));  // Discards one left by a failed run.
 }
 
-std::array<event_handle, 2> pipeline_gpu::awaited(gpu_stage which, std::size_t chunk) const {
+std::array<event_handle, 2> pipeline_gpu::predecessors(gpu_stage which, std::size_t chunk) const {
   const bool follows = which != uploading && used_[which - 1];
   return {follows ? end_of(static_cast<gpu_stage>(which - 1), chunk) : nullptr,
           chunk != 0 ? end_of(which, chunk - 1) : nullptr};
 }
 
 /// A timed event stalls its stream for some microseconds. So work that has to wait gets no start
-/// event: it starts when the awaited work ends. That is not true on a device that serves commands
-/// in issue order, where other streams may delay it.
+/// event, and is timed from the end of what it waits for. A device that serves commands in issue
+/// order may start the work later than that, so there the start is always recorded.
 template <class Work>
 void pipeline_gpu::queue_stage(gpu_stage which, std::size_t chunk, const Work& work) {
   if (!used_[which]) return;
   driver& device = the_driver();
   stream_handle stream = resources_.stream(which);
   stage_events& own = resources_.events(chunk, which);
-  const auto before = awaited(which, chunk);
+  const auto before = predecessors(which, chunk);  // The previous stage, and the previous chunk.
   own.start_recorded = slots_.engine.settings().info.serves_in_issue_order ||
                        std::ranges::all_of(before, [&](event_handle event) {
                          return event == nullptr || device.reached(event);
@@ -46,9 +46,10 @@ void pipeline_gpu::queue_stage(gpu_stage which, std::size_t chunk, const Work& w
 
 double pipeline_gpu::busy_seconds(gpu_stage which, std::size_t chunk) const {
   const stage_events& own = resources_.events(chunk, which);
+  // The stage began at the latest of these events.
   double least = std::numeric_limits<double>::max();
-  for (event_handle start :
-       own.start_recorded ? std::array<event_handle, 2>{own.start.get()} : awaited(which, chunk)) {
+  for (event_handle start : own.start_recorded ? std::array<event_handle, 2>{own.start.get()}
+                                               : predecessors(which, chunk)) {
     if (start != nullptr) {
       least = std::min(least, the_driver().seconds_between(start, own.end.get()));
     }
@@ -95,7 +96,7 @@ bool pipeline_gpu::computed(std::size_t chunk) const {
   return the_driver().reached(end_of(computing, chunk));
 }
 
-bool pipeline_gpu::downloaded(std::size_t chunk) {
+bool pipeline_gpu::try_finish(std::size_t chunk) {
   driver& device = the_driver();
   const std::size_t slot = slots_.slot_of(chunk);
   if (!device.reached(end_of(used_[downloading] ? downloading : computing, chunk))) return false;

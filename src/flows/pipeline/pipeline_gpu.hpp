@@ -21,7 +21,7 @@ class pipeline_gpu {
 
   [[nodiscard]] bool computed(std::size_t chunk) const;
   /// Whether the download has ended. A true result logs the chunk's times, so do not ask again.
-  [[nodiscard]] bool downloaded(std::size_t chunk);
+  [[nodiscard]] bool try_finish(std::size_t chunk);
   /// After a failure, waits until the GPU no longer uses any host memory.
   void drain() noexcept;
 
@@ -30,7 +30,7 @@ class pipeline_gpu {
     return resources_.events(chunk, which).end.get();
   }
   /// The end events of this chunk's previous stage and of this stage's previous chunk, or nulls.
-  [[nodiscard]] std::array<event_handle, 2> awaited(gpu_stage which, std::size_t chunk) const;
+  [[nodiscard]] std::array<event_handle, 2> predecessors(gpu_stage which, std::size_t chunk) const;
   [[nodiscard]] double busy_seconds(gpu_stage which, std::size_t chunk) const;
   /// Queues `work` on a stage's stream, after the chunk's previous stage.
   template <class Work>

@@ -126,7 +126,7 @@ class pipeline_run {
 
   bool end_download(std::size_t index) {
     during_ = "the GPU's work";
-    return gpu_.downloaded(index);
+    return gpu_.try_finish(index);
   }
 
   bool empty(std::size_t index) {

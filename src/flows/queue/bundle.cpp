@@ -129,8 +129,11 @@ void bundle::queue_arrays_in_place(direction dir) {
     if (!each->in_place || each->failure) continue;
     for (const job_array& array : each->body->arrays()) {
       if (array.role == skipped || array.bytes == 0) continue;
-      const piece next = piece_between(dir, static_cast<std::byte*>(array.host),
-                                       static_cast<std::byte*>(array.on_gpu), array.bytes);
+      auto* const on_gpu = static_cast<std::byte*>(array.on_gpu);
+      const bool staged = dir == direction::download && stages_all_outputs_;
+      std::byte* const host = staged ? memory_.staged.on_host + (on_gpu - memory_.on_gpu)
+                                     : static_cast<std::byte*>(array.host);
+      const piece next = piece_between(dir, host, on_gpu, array.bytes);
       the_driver().copy(next.dst, next.src, next.bytes, stream_.get());
     }
   }
@@ -146,7 +149,9 @@ void bundle::send() noexcept {
     queue_copies(job::kind::other_copy, direction::upload);
     queue_copies(job::kind::download, direction::download);
     queue_arrays_in_place(direction::upload);
+    const std::uintptr_t host_calls = host_calls_so_far();
     launcher_.launch(to_launch_, stream_.get());
+    stages_all_outputs_ = host_calls_so_far() != host_calls;
     queue_arrays_in_place(direction::download);
     if (downloaded_.size != 0) {
       device.copy(memory_.staged.on_host + downloaded_.offset, memory_.on_gpu + downloaded_.offset,
@@ -165,7 +170,7 @@ std::size_t bundle::list_outputs() noexcept {
     if (taken->what == job::kind::download) {
       add_host_copy(taken->copy.dst, staged, taken->copy.bytes);
     }
-    if (!taken->body || taken->in_place) continue;
+    if (!taken->body || (taken->in_place && !stages_all_outputs_)) continue;
     for (const job_array& array : taken->body->arrays()) {
       const auto offset = static_cast<std::byte*>(array.on_gpu) - memory_.on_gpu;
       if (array.role != operand_role::in) {

@@ -61,6 +61,8 @@ class bundle {
   std::vector<job*> to_launch_;
   extent uploaded_{};
   extent downloaded_{};
+  // A host function may still fail the jobs, and their outputs must then stay unchanged.
+  bool stages_all_outputs_ = false;
 
   bool filling_ = true;
   std::vector<piece> host_copies_;

@@ -44,15 +44,18 @@ job_list job_order::pass_pending_writes(job_list arrived) noexcept {
   while (!waiting.empty()) {
     job& next = waiting.pop_front();
     write_list& writes = next.earlier_writes;
-    if (!next.failure && !writes.empty() && writes.back().get() != unfinished) {
-      next.failure = gpu_.named_failure_of([&] {
+    // A job that has failed waits too, since later calls wait only for its writes, the newest.
+    if (!writes.empty() && writes.back().get() != unfinished) {
+      const std::exception_ptr failure = gpu_.named_failure_of([&] {
         gpu_.refuse_if_halted();
         while (!writes.empty() && writes.back()->finished()) writes.pop_back();
         if (!writes.empty()) unfinished = writes.back().get();
       });
+      if (failure) writes.clear();
+      if (!next.failure) next.failure = failure;
     }
     next.resume_in = &resumed_;
-    if (next.failure || writes.empty()) {
+    if (writes.empty()) {
       passed.push_back(next);
     } else if (writes.back()->try_subscribe(next)) {
       ++subscribed_;

@@ -15,7 +15,7 @@ int helpers_for(const engine_settings& settings) {
 /// Whether the pinned arrays of a job should each get a DMA. Staging lets many short arrays share
 /// one, but only delays a job that is `alone` in the queue.
 bool suits_own_dmas(std::size_t bytes, std::size_t arrays, bool alone) {
-  return bytes <= bundle::most_job_bytes &&
+  return bytes != 0 && bytes <= bundle::most_job_bytes &&
          (bytes >= arrays * small_copy_bytes || (alone && arrays <= 2));
 }
 
@@ -35,11 +35,11 @@ queue_core::queue_core(engine_core& engine, const context_scope& scope,
       gpu_memory_(make_device_memory(bundle_count * bundle::bytes, scope)),
       order_(gpu_),
       large_(gpu_, engine, completions_.finished),
-      workers_(engine.lanes().acquire_task_permit()),
+      worker_permit_(engine.lanes().acquire_task_permit()),
       loops_(
           bundle_count,
           [this](std::size_t nth, std::size_t group) { bundles_[nth].copy_group(group); },
-          workers_.get(), helpers_for(engine.settings())) {
+          worker_permit_.get(), helpers_for(engine.settings())) {
   if (host_memory_.bytes() <= engine.settings().flow_pinned_limit()) host_memory_.try_pin(scope);
   const kernel_set* const kernels = engine.kernels_for(scope);
   for (std::size_t offset = 0; offset < host_memory_.bytes(); offset += bundle::bytes) {
@@ -83,7 +83,7 @@ void queue_core::run_submit_thread() noexcept {
 }
 
 bool queue_core::take_in() noexcept {
-  job_list passed = order_.advance(checked(inbox_.take()));
+  job_list passed = order_.advance(check_all(inbox_.take()));
   if (passed.empty()) return false;
   bool refused = false;
   while (!passed.empty()) {
@@ -101,7 +101,7 @@ bool queue_core::take_in() noexcept {
   return true;
 }
 
-job_list queue_core::checked(job_list arrived) noexcept {
+job_list queue_core::check_all(job_list arrived) noexcept {
   if (arrived.empty()) return {};
   pointers_.clear();
   const bool alone = arrived.front().next == nullptr && !busy();
@@ -142,12 +142,10 @@ void queue_core::check(job& added, bool alone) {
   refuse_host_to_host(dst, src, to.on_gpu() || from.on_gpu());
   refuse_overlap(added.copy);
   choose_gpu(to, from, gpu_.ctx().gpu);  // Refuses the memory of another GPU.
-  added.bytes = round_up(bytes, array_alignment);
-  added.in_place = (to.on_gpu() ? from : to).kind == memory_kind::pinned &&
-                   suits_own_dmas(added.bytes, 1, alone);
-  added.what = added.in_place ? job::kind::other_copy : kind_of_copy(to, from);
+  added.what = kind_of_copy(to, from);
   added.kernels_reach =
       added.what != job::kind::other_copy && (to.on_gpu() ? to : from).kernels_reach;
+  added.bytes = round_up(bytes, array_alignment);
 }
 
 bool queue_core::busy() const noexcept {

@@ -48,7 +48,8 @@ class queue_core {
   void run_submit_thread() noexcept;
   bool take_in() noexcept;
   /// Classifies the memory of new jobs, and stores a failure in those that are refused.
-  job_list checked(job_list arrived) noexcept;
+  job_list check_all(job_list arrived) noexcept;
+  /// `alone` says that the queue has no other job.
   void check(job& added, bool alone);
   [[nodiscard]] bool busy() const noexcept;
   bool advance_bundles() noexcept;
@@ -73,10 +74,10 @@ class queue_core {
   job_order order_;
   job_list waiting_;
   large_jobs large_;
-  // Classifying a pointer costs a tenth of a job, so the jobs of one `checked` share the results.
-  // Their memory is alive during that call. Later, an address may be reused for another kind.
+  // Classifying a pointer costs a tenth of a job, so jobs that arrive together share the results.
+  // Their memory is alive during their check. Later, an address may be reused for another kind.
   pointer_cache pointers_{64, pointer_cache::pageable_reach::block};
-  lane_pool::task_permit workers_;
+  lane_pool::task_permit worker_permit_;
   parallel_loops loops_;
 
   std::jthread submit_thread_;

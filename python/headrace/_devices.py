@@ -19,6 +19,8 @@ def parse_device(device: Any) -> int | None:
         return None
     if isinstance(device, (str, class_if_imported("torch", "device"))):
         return _parse_name(str(device))
+    if isinstance(device, class_if_imported("torch", "Tensor")):  # It could pass for a number.
+        raise TypeError("device is a tensor; pass its .device")
     if hasattr(device, "platform") and hasattr(device, "local_hardware_id"):  # JAX
         return HOST if device.platform == "cpu" else int(device.local_hardware_id)
     number = getattr(device, "device_id", getattr(device, "id", device))  # cuda.core, CuPy, Numba

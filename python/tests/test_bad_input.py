@@ -130,6 +130,7 @@ X = np.zeros((3, 2), "f4")
         (lambda: hr.take(torch.ones(2, 2), [[0], [1]]), TypeError, "ids is a nested list"),
         (lambda: hr.take(pytest.importorskip("pandas").Series([1]), [0]), TypeError, "by label"),
         (lambda: hr.to_device(X, "mps"), ValueError, "device is 'mps'"),
+        (lambda: hr.to_device(X, torch.tensor([0])), TypeError, "device is a tensor"),
         (lambda: hr.to_device(X, 0.0), TypeError, "device is 0.0"),
         (lambda: hr.to_device(X, stream="s"), TypeError, "stream is 's'"),
         (lambda: hr.to_device(X, like="numpy"), ValueError, "like is 'numpy'"),

@@ -152,3 +152,16 @@ def test_the_package_starts_the_command():
 
 def test_an_error_made_from_its_message_has_no_code():
     assert hr.Error("as a DataLoader raises it again").code is None
+
+
+def test_a_forked_child_drops_a_prefetching_iterator_in_silence():
+    run = python("""
+        import os, numpy as np, headrace as hr
+        batches = iter(hr.prefetch([np.ones(1_000_000)] * 3, ahead=True))
+        next(batches)
+        if os.fork() == 0:
+            del batches
+            os._exit(0)
+        os.wait()
+    """)
+    assert run.returncode == 0 and "Traceback" not in run.stderr, run.stderr

@@ -219,3 +219,11 @@ def test_take_leaves_its_ids_resizable():
     ids = torch.arange(2)
     hr.take(torch.ones(5), ids)
     assert torch.arange(5, out=ids.resize_(0)).tolist() == [0, 1, 2, 3, 4]
+
+
+def test_out_keeps_its_own_values_and_gets_the_sources():
+    source = {"inner": {"w": hr.to_device(torch.arange(4.0)), "step": 7}}
+    out = {"inner": {"w": torch.zeros(4), "step": 0, "path": "kept"}}
+    assert hr.to_host(source, out=out) is out
+    assert out["inner"].pop("w").tolist() == [0, 1, 2, 3]
+    assert out["inner"] == {"step": 7, "path": "kept"}

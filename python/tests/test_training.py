@@ -5,6 +5,7 @@ import itertools
 import multiprocessing
 import time
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -165,6 +166,38 @@ def test_a_batch_that_the_workers_have_delivered_is_uploaded_early_and_once():
     uploaded = [(moved_bytes() - before) // 100 for _ in slowly(hr.prefetch(loader))]
     assert max(count - step for step, count in enumerate(uploaded, 1)) == 1
     assert uploaded[-1] == 20
+
+
+def test_a_view_of_shared_memory_is_read_when_the_loop_asks_for_it():
+    table, seen = torch.zeros(4, 100).share_memory_(), []
+    for batch in hr.prefetch(with_workers(table, batch_size=None)):
+        time.sleep(0.02)
+        seen.append(int(batch[0]))
+        table += 1
+    assert seen == [0, 1, 2, 3]
+
+
+def test_a_to_with_side_effects_is_called_when_the_loop_asks_for_its_batch():
+    class Noisy:
+        def __init__(self):
+            self.x = torch.zeros(3)
+
+        def to(self, device):
+            return types.SimpleNamespace(noise=float(torch.rand(1)), x=self.x.to(device))
+
+    def seen(wrap):
+        torch.manual_seed(0)
+        return [(each.noise, float(torch.rand(1))) for each in wrap([Noisy() for _ in range(4)])]
+
+    plain = seen(lambda batches: (each.to(GPU) for each in batches))
+    assert seen(lambda batches: hr.prefetch(batches, ahead=True)) == plain
+
+
+def test_threads_that_share_an_iterator_get_each_batch_once():
+    batches = iter(hr.prefetch([torch.full((100_000,), n) for n in range(40)]))
+    with ThreadPoolExecutor(4) as pool:
+        parts = pool.map(lambda _: [int(each[0]) for each in batches], range(4))
+    assert sorted(itertools.chain(*parts)) == list(range(40))
 
 
 def test_workers_may_wait_for_what_the_loop_sends_them():

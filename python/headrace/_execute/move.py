@@ -34,6 +34,7 @@ class Move:
         is_batch: Casts a single array by the rule for nests, and copies the containers that hold no
             arrays.
         own_to: If false, an object is taken apart or refused even if it has a `.to()`.
+        early: Raises `RuntimeError` instead of calling a `.to()` that does more than move tensors.
         name: The name of `tree` in error messages.
     """
 
@@ -49,6 +50,7 @@ class Move:
         copy: bool = False,
         is_batch: bool = False,
         own_to: bool = True,
+        early: bool = False,
         name: str = "x",
     ) -> None:
         release_dropped_batches()
@@ -62,6 +64,8 @@ class Move:
             tree, out, name, own_to=own_to_options if own_to else None, snapshot=copy or is_batch
         )
         cast = cast_rule(dtype, is_single_array=nest.is_single_array and not is_batch)
+        if early and nest.self_moving:
+            raise RuntimeError("the side effects of an object's .to() must not come early")
         if nest.unmovable or nest.self_moving:
             move_opaque_objects(nest, device, stream, cast, copy=copy)
         self.sources = sources = Arrays(nest.leaves, nest.path, stream)

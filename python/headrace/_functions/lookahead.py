@@ -1,6 +1,7 @@
 """Iterators that show their next batch before it is taken, so that its upload can start early."""
 
 import functools
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -53,7 +54,7 @@ class WorkerLookahead(Lookahead):
     batch, which advances the sampler; it is called only once the loop asks for the batch.
     """
 
-    _PRIVATE = ("_data_queue", "_get_data", "_process_data", "_task_info")
+    _PRIVATE = ("_data_queue", "_get_data", "_pin_memory", "_process_data", "_task_info")
 
     def __init__(self, iterator: Any) -> None:
         super().__init__(iterator)
@@ -67,13 +68,20 @@ class WorkerLookahead(Lookahead):
 
     @classmethod
     def suits(cls, iterable: Any, iterator: Any) -> bool:
-        """Whether `iterator` belongs to a plain DataLoader with workers."""
+        """Whether `iterator` belongs to a plain DataLoader with workers, whose batches are copies.
+
+        Another `collate_fn` may return a view of shared memory, which the loop has yet to change.
+        """
         loader = class_if_imported(LOADER_MODULE, "DataLoader")
         return (
             type(iterator) is class_if_imported(LOADER_MODULE, "_MultiProcessingDataLoaderIter")
             and getattr(type(iterable), "__iter__", None) is loader.__iter__
             and not hasattr(iterable, "state_dict")
             and all(hasattr(iterator, name) for name in cls._PRIVATE)
+            and (
+                iterator._pin_memory
+                or iterable.collate_fn is sys.modules["torch"].utils.data.default_collate
+            )
         )
 
     def __next__(self) -> Any:

@@ -1,7 +1,9 @@
 """`prefetch`: uploads the batches of an iterable while the GPU works on earlier ones."""
 
 import contextlib
+import os
 import sys
+import threading
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -51,9 +53,9 @@ class Uploader:
         """Starts an upload without blocking, unless the fast path will be quicker later."""
         if self._is_plain and (fast := fast_path.get()) and fast.plan_batch(batch, self._device):
             return None
-        return self._start(batch)
+        return self._start(batch, early=True)
 
-    def _start(self, batch: Any) -> Upload:
+    def _start(self, batch: Any, *, early: bool = False) -> Upload:
         move = Move(
             batch,
             self._device,
@@ -62,6 +64,7 @@ class Uploader:
             like=self._like,
             copy=self._copy,
             is_batch=True,
+            early=early,
             name="batch",
         )
         return Upload(move.start(), move.independent)
@@ -110,11 +113,12 @@ def _autograd_mode() -> object:
 class PrefetchedIterator(_Wrapper):
     """Uploads an iterator's batches. With `lookahead`, the next upload overlaps the loop's body."""
 
-    __slots__ = ("_current", "_early", "_lookahead")
+    __slots__ = ("_current", "_early", "_lock", "_lookahead", "_process")
 
     def __init__(self, source: Any, uploader: Uploader, lookahead: Lookahead | None) -> None:
         super().__init__(source, uploader)
         self._lookahead = lookahead
+        self._lock, self._process = threading.RLock(), os.getpid()
         self._current: Upload | None = None  # Kept here, so that Ctrl-C does not lose its batch.
         self._early: _EarlyUpload | None = None
 
@@ -122,18 +126,23 @@ class PrefetchedIterator(_Wrapper):
         return self
 
     def __next__(self) -> Any:
+        with self._lock:
+            return self._next_future().result()
+
+    def _next_future(self) -> Future[Any]:
         current = self._current = self._current or self._upload_next()
         current.future._wait(None)
         if self._lookahead and not self._early and self._should_peek_after(current):
             for batch in self._lookahead.peek():
-                with contextlib.suppress(Exception):  # `_upload_next` will raise it again.
+                with contextlib.suppress(Exception):  # `_upload_next` will try again.
                     if upload := self._uploader.start_early(batch):
                         self._early = _EarlyUpload(upload, batch, _autograd_mode())
         self._current = None
-        return current.future.result()
+        return current.future
 
-    def __del__(self) -> None:
-        self._wait_for_last_upload()
+    def __del__(self, get_process: Callable[[], int] = os.getpid) -> None:
+        if get_process() == self._process:  # A forked child has no upload to wait for.
+            self._wait_for_last_upload()
 
     @property
     def close(self) -> Callable[[], Any]:
@@ -215,8 +224,8 @@ def prefetch(
     `to_device`, except that a single array is cast by the rule for nests.
 
     With `ahead`, the next batch is fetched before the current one is yielded. Use that only if the
-    iterable does not depend on what the loop does. A DataLoader with workers needs no `ahead`,
-    since `prefetch` can see the batches that they have delivered.
+    iterable does not depend on what the loop does. A DataLoader with workers needs no `ahead` if it
+    pins its batches or has the default `collate_fn`.
     """
     cast_rule(dtype, is_single_array=False)  # Refuses a bad dtype now, not at the first batch.
     target = _frameworks.resolve_device(device)

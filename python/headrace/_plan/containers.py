@@ -121,12 +121,10 @@ def rebuild_container(container: Any, contents: Contents, values: list[Any]) -> 
 
 
 def update_in_place(container: Any, keys: Sequence[Any], values: list[Any]) -> bool:
-    """Puts `values` into `container`. Returns False if it is immutable or has other items."""
+    """Puts `values` into `container`, beside any other items. Returns False if it is immutable."""
     contents = contents_of(container)
     assert contents is not None
     old = dict(zip(contents.keys, contents.values, strict=True))
-    if not set(contents.keys[: contents.items]) <= set(keys):
-        return False
     try:
         for key, value in zip(keys, values, strict=True):
             if key in old and old[key] is value:

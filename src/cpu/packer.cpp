@@ -96,8 +96,9 @@ class block_writer {
   }
 
   void put(const void* row) {
-    if (Line::prefetches_destination && another_follows_)
+    if (Line::prefetches_destination && another_follows_) {
       __builtin_prefetch(dst_ + packed_block_bytes, 0, 2);
+    }
     Line::copy(dst_, row);
     dst_ += packed_row_bytes;
   }

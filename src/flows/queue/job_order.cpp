@@ -14,17 +14,13 @@ job_list job_order::advance(job_list arrived) noexcept {
 
 job_list job_order::pass_legacy_stream(job_list arrived) noexcept {
   if (!probe_) return arrived;
-  job_list passed;
-  while (!arrived.empty()) {
-    // The host does not touch the arrays of a job that is in place, so stream order is enough.
-    job_list& next = arrived.front().in_place ? passed : unprobed_;
-    next.push_back(arrived.pop_front());
-  }
+  unprobed_.append(arrived);
   if (behind_probe_.empty()) {
-    if (unprobed_.empty()) return passed;
+    if (unprobed_.empty()) return {};
     probe_->send([] {});
     behind_probe_ = std::exchange(unprobed_, {});
   }
+  job_list passed;
   if (!probe_->ended()) return passed;
   while (!behind_probe_.empty()) {
     probe_->propagate_error(behind_probe_.front().failure);

@@ -27,7 +27,8 @@ class job_order {
   const gpu_access& gpu_;
   /// An empty blocking stream, on which an event is reached once the legacy stream's earlier work
   /// has run. An event on the legacy stream itself would also wait for all other blocking streams,
-  /// and would spoil their captures.
+  /// and would spoil their captures. A job that is in place needs it too: on a blocking stream, a
+  /// short DMA may read pinned memory before a host function on the legacy stream has written it.
   std::optional<fenced_stream> probe_;
   job_list unprobed_;          // Jobs that arrived after the probe's event was recorded.
   job_list behind_probe_;      // Jobs that wait for that event.

@@ -211,6 +211,7 @@ torch.cuda._sleep(10**9); gpu[0].item()
             ("small-copies", 6),
             ("waiting-for-kernels", 7),
         ]:
+            self.assertTrue(self.found(name)["sites"], name)
             self.assertIn(f"job.py:{line} in", self.found(name)["sites"][0]["frames"][0])
 
 

@@ -149,6 +149,20 @@ void describe_copy(call_recorder& self, const cuMemcpy_params& copy, event& call
   }
 }
 
+void note_stack(call_recorder& self, event& call) {
+  const std::string in_python = python_stack();
+  call.site = self.to.spool.intern(in_python.empty() ? native_stack() : in_python);
+}
+
+void end_call(call_recorder& self) {
+  // One small call that waits for the GPU can be a whole finding, so sampling must not miss it.
+  constexpr std::int64_t long_call_nanoseconds = 1'000'000;
+  event& call = caller.call;
+  call.end = now();
+  if (call.site == 0 && call.duration() >= long_call_nanoseconds) note_stack(self, call);
+  self.to.spool.add(call);
+}
+
 void begin_call(call_recorder& self, call_type& type, const CUpti_CallbackData& data) {
   if (caller.id == 0) caller.id = static_cast<std::uint32_t>(gettid());
   if (type.name_number == 0) type.name_number = self.to.spool.intern(type.name);
@@ -165,10 +179,7 @@ void begin_call(call_recorder& self, call_type& type, const CUpti_CallbackData& 
     std::memcpy(&request, data.functionParams, sizeof request);
     call.bytes = request.bytesize;
   }
-  if (wants_stack(call)) {
-    const std::string in_python = python_stack();
-    call.site = self.to.spool.intern(in_python.empty() ? native_stack() : in_python);
-  }
+  if (wants_stack(call)) note_stack(self, call);
   call.start = now();
   caller.call = call;
 }
@@ -191,9 +202,8 @@ void CUPTIAPI on_call(void* state, CUpti_CallbackDomain domain, CUpti_CallbackId
         begin_call(self, self.types[id], data);
       }
     } else if (std::exchange(caller.depth, std::max(0, caller.depth - 1)) == 1) {
-      caller.call.end = now();
       const bool failed = *static_cast<const CUresult*>(data.functionReturnValue) != CUDA_SUCCESS;
-      if (!failed && caller.call.kind != event_kind::none) self.to.spool.add(caller.call);
+      if (!failed && caller.call.kind != event_kind::none) end_call(self);
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): out of memory; skip the call
   }

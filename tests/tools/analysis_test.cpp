@@ -160,8 +160,10 @@ TEST(Analysis, AQueuedCopyAndItsWaitAreOneBlockingCopy) {
   program.kernel(0, {10, 100'000});
   program.copy(down, pinned, 4, {20, 25}, {100'001, 100'002});
   EXPECT_EQ(program.found(), causes{});
-  program.call(event_kind::wait, {26, 100'010}, "cuStreamSynchronize");
-  EXPECT_EQ(program.found(), causes{cause::waiting_for_kernels});
+  program.run.sites.push_back({"job.py:7"});  // Only the long call has a stack.
+  program.call(event_kind::wait, {26, 100'010}, "cuStreamSynchronize").site = 1;
+  ASSERT_EQ(program.found(), causes{cause::waiting_for_kernels});
+  EXPECT_EQ(program.analyze().findings[0].sites.at(0).site, 1);
   EXPECT_EQ(program.analyze().verdict, "Transfers are not your problem.");
 }
 

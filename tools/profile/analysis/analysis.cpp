@@ -30,10 +30,10 @@ std::vector<site_share> worst_sites(const trace& run, const std::vector<call_cos
   std::map<std::string_view, site_share> lines;
   double sampled = 0;
   for (const call_cost& each : costs) {
-    const call_site& site = run.sites[each.call->site];
+    const std::uint32_t number = each.call->site != 0 ? each.call->site : each.site;
+    const call_site& site = run.sites[number];
     if (site.empty() || each.lost <= 0) continue;
-    lines.try_emplace(site.front(), site_share{.site = each.call->site}).first->second.share +=
-        each.lost;
+    lines.try_emplace(site.front(), site_share{.site = number}).first->second.share += each.lost;
     sampled += each.lost;
   }
   std::vector<site_share> sites;

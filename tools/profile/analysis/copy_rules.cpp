@@ -56,7 +56,10 @@ bool is_awaited_by(const activity& process, const event& call, const event& next
 void check_wait(const activity& process, const event& call, const event* next, std::uint64_t bytes,
                 const cost_sink& add_cost) {
   event whole = call;
-  if (next != nullptr && is_awaited_by(process, call, *next)) whole.end = next->end;
+  if (next != nullptr && is_awaited_by(process, call, *next)) {
+    whole.end = next->end;
+    whole.site = next->site;
+  }
   const double waited =
       process.gpu_of(call).kernels.seconds_within(whole.start, process.unblocked_at(whole));
   const double took = in_seconds(whole.duration());
@@ -66,7 +69,8 @@ void check_wait(const activity& process, const event& call, const event* next, s
             .bytes = bytes,
             .took = took,
             .ideal = took - waited,
-            .lost = waited});
+            .lost = waited,
+            .site = whole.site});
 }
 
 /// Collects a thread's consecutive small copies in one direction, with no launch between them. A

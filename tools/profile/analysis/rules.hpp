@@ -14,9 +14,10 @@ struct call_cost {
   cause why;
   const event* call;
   std::uint64_t bytes = 0;
-  double took = 0;   ///< The seconds that the call took.
-  double ideal = 0;  ///< The seconds that it would take with the cause fixed.
-  double lost = 0;   ///< The part of the difference that the program had to wait for.
+  double took = 0;         ///< The seconds that the call took.
+  double ideal = 0;        ///< The seconds that it would take with the cause fixed.
+  double lost = 0;         ///< The part of the difference that the program had to wait for.
+  std::uint32_t site = 0;  ///< A stack of the same line, in case the call's own was not sampled.
 };
 
 using cost_sink = std::function<void(const call_cost&)>;

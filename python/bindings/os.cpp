@@ -1,5 +1,6 @@
 #include "os.hpp"
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -13,6 +14,10 @@ bool is_main_thread() noexcept {
 
 void hang() {
   while (true) pause();
+}
+
+void around_fork(void (*before)(), void (*after)()) noexcept {
+  pthread_atfork(before, after, after);
 }
 
 bool is_readable(std::uintptr_t address) noexcept {

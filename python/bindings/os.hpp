@@ -11,6 +11,9 @@ bool is_main_thread() noexcept;
 /// Blocks the calling thread until the process ends.
 [[noreturn]] void hang();
 
+/// Has every `fork` call `before`, and then `after` in both processes.
+void around_fork(void (*before)(), void (*after)()) noexcept;
+
 /// Whether `address` can be read without a fault.
 bool is_readable(std::uintptr_t address) noexcept;
 

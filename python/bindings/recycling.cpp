@@ -5,36 +5,54 @@
 #include <cstring>
 #include <exception>
 #include <memory>
-#include <new>
+#include <mutex>
+#include <unordered_map>
 #include <utility>
 
 #include <headrace/memory.hpp>
 
 #include "calls.hpp"
+#include "os.hpp"
 
 namespace binding {
 namespace {
 
 using headrace::host_buffer;
 
-// Both libraries free memory by its address alone, so each `host_buffer` is stored in front of its
-// own data. The size of that header keeps the data aligned as PyTorch requires.
-constexpr std::size_t header_bytes = 64;
+/// The buffers that arrays are using, by address, which is all that NumPy and PyTorch free by. A
+/// header inside each buffer would make the allocating thread fault in a huge page.
+struct lent_buffers {
+  static lent_buffers& all() {
+    static auto* const only = [] {  // Never destroyed, since arrays are freed during exit too.
+      auto* const made = new lent_buffers;
+      os::around_fork([] { all().mutex.lock(); }, [] { all().mutex.unlock(); });
+      return made;
+    }();
+    return *only;
+  }
 
-host_buffer& buffer_of(void* data) noexcept {
-  return *std::launder(
-      reinterpret_cast<host_buffer*>(static_cast<std::byte*>(data) - header_bytes));
-}
+  std::mutex mutex;
+  std::unordered_map<void*, host_buffer> by_address;
+};
 
 void* allocate_recycled(std::size_t bytes) {
-  host_buffer buffer(bytes + header_bytes);
-  auto* const start = static_cast<std::byte*>(buffer.data());
-  new (start) host_buffer(std::move(buffer));
-  return start + header_bytes;
+  host_buffer buffer(std::max<std::size_t>(bytes, 1));
+  void* const data = buffer.data();
+  lent_buffers& lent = lent_buffers::all();
+  const std::scoped_lock lock(lent.mutex);
+  lent.by_address.emplace(data, std::move(buffer));
+  return data;
+}
+
+/// Ends the loan of the buffer at `data`, and returns that buffer, if there is one.
+auto take_back(void* data) noexcept {
+  lent_buffers& lent = lent_buffers::all();
+  const std::scoped_lock lock(lent.mutex);
+  return lent.by_address.extract(data);
 }
 
 void free_recycled(void* data) noexcept {
-  if (data != nullptr) const host_buffer freed = std::move(buffer_of(data));
+  take_back(data);
 }
 
 /// NumPy's `PyDataMem_Handler`, version 1. An array keeps using the handler that allocated it.
@@ -66,8 +84,8 @@ struct numpy_handler {
   static void* try_reallocate(void* context, void* old, std::size_t bytes) noexcept {
     void* const data = try_allocate(context, bytes);
     if (data == nullptr || old == nullptr) return data;
-    std::memcpy(data, old, std::min(bytes, buffer_of(old).size() - header_bytes));
-    free_recycled(old);
+    const auto previous = take_back(old);
+    std::memcpy(data, old, std::min(bytes, previous.mapped().size()));
     return data;
   }
 };

@@ -5,6 +5,7 @@ import functools
 import io
 import os
 import pickle
+import resource
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import torch
 from support import MIB, noise, python, same
 
 import headrace as hr
+from headrace import _dtypes, _frameworks
 
 SIZE = 32 * MIB
 both = pytest.mark.parametrize("like", ["torch", "numpy"])
@@ -119,3 +121,16 @@ def test_a_program_still_fits_its_limit_on_addresses():
         assert hr.to_host(on_gpu).all() and np.ones({8 * SIZE}, "u1").all()
     """)
     assert run.returncode == 0, run.stderr
+
+
+@both
+def test_allocating_a_result_leaves_all_its_page_faults_to_the_workers(like):
+    framework = _frameworks.named(like)
+    allocate = functools.partial(
+        framework.recycled_empty, (3 * MIB + 1,), (1,), framework.dtype(_dtypes.NAMED["uint8"])
+    )
+    kept = [allocate() for _ in range(50)]  # These use up the pages that other tests have left.
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+    kept += [allocate() for _ in range(100)]
+    pages = {address_of(each) % (2 * MIB) for each in kept}
+    assert pages == {0} and resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before < 100

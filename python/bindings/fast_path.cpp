@@ -15,7 +15,7 @@ namespace {
 // These limits bound the work that a declined nest wastes, and leave cycles to the general path.
 // For a larger nest, that path's fixed cost hardly matters.
 constexpr int most_levels = 8;
-constexpr Py_ssize_t most_items = 1024;
+constexpr Py_ssize_t most_items = 128;
 
 /// Returns a new dict, list or tuple with the same items.
 nb::object shallow_copy(nb::handle container) {

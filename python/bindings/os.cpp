@@ -16,8 +16,8 @@ void hang() {
   while (true) pause();
 }
 
-void around_fork(void (*before)(), void (*after)()) noexcept {
-  pthread_atfork(before, after, after);
+bool around_fork(void (*before)(), void (*after)()) noexcept {
+  return pthread_atfork(before, after, after) == 0;
 }
 
 bool is_readable(std::uintptr_t address) noexcept {

@@ -11,8 +11,8 @@ bool is_main_thread() noexcept;
 /// Blocks the calling thread until the process ends.
 [[noreturn]] void hang();
 
-/// Has every `fork` call `before`, and then `after` in both processes.
-void around_fork(void (*before)(), void (*after)()) noexcept;
+/// Has every `fork` call `before`, and then `after` in both processes. False if that failed.
+bool around_fork(void (*before)(), void (*after)()) noexcept;
 
 /// Whether `address` can be read without a fault.
 bool is_readable(std::uintptr_t address) noexcept;

@@ -23,11 +23,7 @@ using headrace::host_buffer;
 /// header inside each buffer would make the allocating thread fault in a huge page.
 struct lent_buffers {
   static lent_buffers& all() {
-    static auto* const only = [] {  // Never destroyed, since arrays are freed during exit too.
-      auto* const made = new lent_buffers;
-      os::around_fork([] { all().mutex.lock(); }, [] { all().mutex.unlock(); });
-      return made;
-    }();
+    static auto* const only = new lent_buffers;  // Never destroyed: arrays are freed at exit too.
     return *only;
   }
 
@@ -36,6 +32,8 @@ struct lent_buffers {
 };
 
 void* allocate_recycled(std::size_t bytes) {
+  [[maybe_unused]] static const bool survives_forks = os::around_fork(
+      [] { lent_buffers::all().mutex.lock(); }, [] { lent_buffers::all().mutex.unlock(); });
   host_buffer buffer(std::max<std::size_t>(bytes, 1));
   void* const data = buffer.data();
   lent_buffers& lent = lent_buffers::all();

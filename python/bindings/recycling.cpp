@@ -19,8 +19,9 @@ namespace {
 
 using headrace::host_buffer;
 
-/// The buffers that arrays are using, by address, which is all that NumPy and PyTorch free by. A
-/// header inside each buffer would make the allocating thread fault in a huge page.
+/// The buffers that arrays are using. NumPy and PyTorch free memory by its address alone, so this
+/// finds the buffer. A header inside each one would make the allocating thread fault in a huge
+/// page.
 struct lent_buffers {
   static lent_buffers& all() {
     static auto* const only = new lent_buffers;  // Never destroyed: arrays are freed at exit too.

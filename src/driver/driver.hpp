@@ -189,7 +189,8 @@ driver* make_emulated_driver();
 /// The driver that `HEADRACE_DEVICE` names. It is loaded on first use and never destroyed.
 driver& the_driver();
 
-/// The context in which to make resources for `ctx` that are kept, and so must outlive a green one.
+/// The context that should own the lanes, kernels and events for work in `ctx`. That is `ctx`
+/// itself, unless it is a green context, which the program may destroy while they are still needed.
 inline context lasting_context(const context& ctx) {
   return ctx.green ? the_driver().primary_context(ctx.gpu) : ctx;
 }

@@ -182,8 +182,12 @@ class PyTorch(Framework):
         return _core.PlainValues(torch.Tensor, _EXCHANGE_API, elements, probes, scalar_types)
 
     def cuda_queries(self) -> tuple[Callable[[], bool], Callable[[], int], Callable[[int], int]]:
-        """Returns the quickest functions for: has CUDA started, which GPU, and its raw stream."""
+        """Returns three functions, which skip PyTorch's Python wrappers where they can.
+
+        They tell whether CUDA has started, which GPU is current, and a GPU's current stream.
+        """
         if _core.is_emulated() or _RAW_STREAM is None:
+            # The emulated GPU has always started. Without CUDA in PyTorch, a real one never does.
             return _core.is_emulated, lambda: 0, lambda _: 0
         return torch.cuda.is_initialized, torch._C._cuda_getDevice, _RAW_STREAM
 

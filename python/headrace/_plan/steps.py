@@ -58,7 +58,8 @@ class Step(NamedTuple):
             self.device == self.source.device
             and "CuPy" in (self.source.framework.name, self.framework.name)
             and not (traits.lazy or traits.big_endian or self.big_endian)
-            and traits.element_type == self.element_type in _CUPY_TYPES
+            and traits.element_type == self.element_type
+            and self.element_type in _CUPY_TYPES
         )
 
     @property

@@ -61,7 +61,9 @@ class bundle {
   std::vector<job*> to_launch_;
   extent uploaded_{};
   extent downloaded_{};
-  // A host function may still fail the jobs, and their outputs must then stay unchanged.
+  // Set if the launches may have queued a host function. It could still fail the jobs, whose
+  // outputs must then stay unchanged. So even the jobs that are in place download into staging
+  // memory.
   bool stages_all_outputs_ = false;
 
   bool filling_ = true;

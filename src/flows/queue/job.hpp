@@ -38,7 +38,7 @@ class job final : public pending_write::subscriber {
   bool kernels_reach = false;  ///< Kernels can address the GPU memory of a copy.
   /// An array is in managed memory, which the host may be unable to touch while kernels run.
   bool managed = false;
-  /// The job's arrays are all pinned, and DMAs move them without staging.
+  /// The job's arrays are all pinned, and a bundle moves them by DMA, without staging.
   bool in_place = false;
   std::size_t bytes = 0;  ///< The staging memory that the job needs, with padding.
   std::exception_ptr failure;

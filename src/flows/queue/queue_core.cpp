@@ -15,8 +15,7 @@ int helpers_for(const engine_settings& settings) {
 /// Whether the pinned arrays of a job should each get a DMA. Staging lets many short arrays share
 /// one, but only delays a job that is `alone` in the queue.
 bool suits_own_dmas(std::size_t bytes, std::size_t arrays, bool alone) {
-  return bytes != 0 && bytes <= bundle::most_job_bytes &&
-         (bytes >= arrays * small_copy_bytes || (alone && arrays <= 2));
+  return bytes != 0 && (bytes >= arrays * small_copy_bytes || (alone && arrays <= 2));
 }
 
 job::kind kind_of_copy(const memory_class& dst, const memory_class& src) {

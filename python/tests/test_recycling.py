@@ -5,7 +5,6 @@ import functools
 import io
 import os
 import pickle
-import resource
 
 import numpy as np
 import pytest
@@ -13,7 +12,6 @@ import torch
 from support import MIB, noise, python, same
 
 import headrace as hr
-from headrace import _dtypes, _frameworks
 
 SIZE = 32 * MIB
 both = pytest.mark.parametrize("like", ["torch", "numpy"])
@@ -125,12 +123,20 @@ def test_a_program_still_fits_its_limit_on_addresses():
 
 @both
 def test_allocating_a_result_leaves_all_its_page_faults_to_the_workers(like):
-    framework = _frameworks.named(like)
-    allocate = functools.partial(
-        framework.recycled_empty, (3 * MIB + 1,), (1,), framework.dtype(_dtypes.NAMED["uint8"])
-    )
-    kept = [allocate() for _ in range(50)]  # These use up the pages that other tests have left.
-    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
-    kept += [allocate() for _ in range(100)]
-    pages = {address_of(each) % (2 * MIB) for each in kept}
-    assert pages == {0} and resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before < 100
+    # A new process has no recycled pages, which would be resident already.
+    run = python(f"""
+        import ctypes, mmap
+        from headrace import _core, _dtypes, _frameworks
+        size, framework = 3 * 2**20 + 1, _frameworks.named({like!r})
+        result = framework.recycled_empty((size,), (1,), framework.dtype(_dtypes.NAMED["uint8"]))
+        address = _core.locate(result, framework.locator).address
+        def resident_pages():
+            states = (ctypes.c_ubyte * -(-size // mmap.PAGESIZE))()
+            range_ = ctypes.c_void_p(address), ctypes.c_size_t(size)
+            assert ctypes.CDLL(None).mincore(*range_, states) == 0
+            return sum(each & 1 for each in states)
+        assert address % 2**21 == 0 and resident_pages() == 0
+        result[0] = 1
+        assert resident_pages() != 0
+    """)
+    assert run.returncode == 0, run.stderr

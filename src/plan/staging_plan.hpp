@@ -19,8 +19,9 @@ inline constexpr std::size_t smallest_lane_bytes = 2 * MiB;
 // into lines that a core still holds runs at less than half speed.
 inline constexpr std::size_t largest_lane_bytes = 32 * MiB;
 
-/// A shorter copy ends before a sleeping worker arrives, so the system call to wake one is wasted.
-inline constexpr std::size_t worth_waking_bytes = 1 * MiB;
+/// A shorter copy is nearly over when sleeping workers arrive. On a busy host, waking them may also
+/// cost the caller its core.
+inline constexpr std::size_t worth_waking_bytes = 2 * MiB;
 
 /// How the chunks of a copy grow and then shrink. Every DMA idles the link for some 4 us, which
 /// favours large chunks. But nothing overlaps the first chunk and the last, so those are small.

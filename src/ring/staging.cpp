@@ -89,10 +89,16 @@ std::shared_ptr<host_job> stage(lane& staging, side_pair sides, const staging_pl
 }
 
 void help_until(host_job& job, std::uint64_t slot, const std::function<void()>& probe) {
+  // A tile that takes longer than this belongs to a worker that has lost its core. Sleeping then
+  // frees this core for that worker, and unlike yielding does not cost the caller its time slice.
+  constexpr backoff::duration tile_time = std::chrono::microseconds(100);
   for (backoff wait; !job.reached(slot);) {
     if (job.step()) {
       wait.reset();
-    } else if (const auto nap = wait.pause(backoff::long_spin, job.tiles_in_progress())) {
+      continue;
+    }
+    const backoff::duration spin = job.tiles_in_progress() ? tile_time : long_spin;
+    if (const auto nap = wait.pause({.spin = spin, .may_yield = false})) {
       if (probe) probe();
       std::this_thread::sleep_for(*nap);
     }

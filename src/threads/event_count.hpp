@@ -31,7 +31,7 @@ class event_count {
   template <class Condition>
   void await(const Condition& condition, backoff::duration spin) {
     for (backoff wait; !condition();) {
-      if (!wait.pause(spin)) continue;
+      if (!wait.pause({.spin = spin})) continue;
       sleep_unless(condition);
       wait.reset();
     }

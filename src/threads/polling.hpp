@@ -16,28 +16,32 @@ inline void relax_cpu() noexcept {
 #endif
 }
 
+/// The spin while work is in progress. After so long, a nap adds only a few percent to the wait.
+inline constexpr std::chrono::nanoseconds long_spin = std::chrono::milliseconds(2);
+
+struct poll_options {
+  std::chrono::nanoseconds spin = long_spin;  ///< How long to poll before the first nap.
+  /// Lets other threads run during the spin. On a busy machine that loses the core for
+  /// milliseconds, so it suits no thread that a copy depends on.
+  bool may_yield = true;
+};
+
 /// Paces a thread that polls memory which the GPU writes, since the GPU cannot wake it.
 class backoff {
  public:
   using duration = std::chrono::nanoseconds;
 
-  /// The spin while work is in progress. After so long, a nap adds only a few percent to the wait.
-  static constexpr duration long_spin = std::chrono::milliseconds(2);
-
   void reset() noexcept { since_ = never; }
 
-  /// Call after each poll that found nothing. Until `spin` has passed, pauses briefly and returns
+  /// Call after each poll that found nothing. Until the spin is over, pauses briefly and returns
   /// nothing. After that, returns how long to sleep: a small fraction of the time waited so far.
-  ///
-  /// On a busy machine, yielding loses the core for milliseconds. That suits a worker, or a thread
-  /// that waits for one which may need this core. A caller that waits for the GPU should not yield.
-  std::optional<duration> pause(duration spin = long_spin, bool may_yield = true) noexcept {
+  std::optional<duration> pause(const poll_options& options = {}) noexcept {
     using std::chrono::microseconds;
     const auto now = std::chrono::steady_clock::now();
     if (since_ == never) since_ = now;
     const duration waited = now - since_;
-    if (waited >= spin) return std::min<duration>(waited / 64, microseconds(1000));
-    if (waited < microseconds(50) || !may_yield) {
+    if (waited >= options.spin) return std::min<duration>(waited / 64, microseconds(1000));
+    if (waited < microseconds(50) || !options.may_yield) {
       relax_cpu();
     } else {
       std::this_thread::yield();
@@ -50,16 +54,11 @@ class backoff {
   std::chrono::steady_clock::time_point since_ = never;
 };
 
-struct poll_options {
-  backoff::duration spin = backoff::long_spin;
-  bool may_yield = true;  ///< See `backoff::pause`.
-};
-
 /// Calls `done` until it returns true, with a `backoff` between the calls.
 template <class Condition>
 void poll_until(const Condition& done, const poll_options& options = {}) {
   for (backoff wait; !done();) {
-    if (const auto nap = wait.pause(options.spin, options.may_yield)) {
+    if (const auto nap = wait.pause(options)) {
       std::this_thread::sleep_for(*nap);
     }
   }

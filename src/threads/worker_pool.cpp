@@ -97,35 +97,35 @@ void worker_pool::serve(int index) noexcept {
   hazard_pointer& hazard = hazards_[static_cast<std::size_t>(index)];
   std::uint32_t prewakes_seen = 0;
   for (backoff idle; !stopping_;) {
-    const pass_result pass = step_tasks(self, hazard);
+    const bool worked = step_tasks(self, hazard);
     if (const std::uint32_t prewakes = prewakes_;
         prewakes != std::exchange(prewakes_seen, prewakes)) {
       if (index == 0) wake(~worker_mask{0});
       idle.reset();
-    } else if (pass.worked) {
+    } else if (worked) {
       idle.reset();
-    } else if (const auto nap = idle.pause(pass.is_poller ? backoff::long_spin : spin_time)) {
+    } else if (const auto nap = idle.pause({.spin = spin_time, .may_yield = false})) {
       if (sleep(self, *nap)) idle.reset();
     }
   }
 }
 
-auto worker_pool::step_tasks(worker_mask self, hazard_pointer& hazard) noexcept -> pass_result {
-  pass_result pass;
+/// Returns whether any task had a step to do.
+bool worker_pool::step_tasks(worker_mask self, hazard_pointer& hazard) noexcept {
+  bool worked = false;
   for (const task_entry& entry : in_use()) {
     const worker_mask workers = entry.workers;
     if ((workers & self) == 0) continue;
-    pass.is_poller = pass.is_poller || lowest_bit(workers) == self;
     task* const work = entry.work;
     hazard.work = work;
     // Re-check the entry after setting the hazard pointer, so that `withdraw` cannot miss it.
     if (work != nullptr && entry.work == work && work->step()) {
-      pass.worked = true;
+      worked = true;
       wake(workers);
     }
     hazard.work.store(nullptr, std::memory_order_release);
   }
-  return pass;
+  return worked;
 }
 
 /// Sleeps until woken, and then returns true. A poller sleeps for `nap` at most. `post` changes an

@@ -63,18 +63,13 @@ class worker_pool {
     std::atomic<const task*> work{nullptr};
   };
 
-  struct pass_result {
-    bool is_poller = false;
-    bool worked = false;
-  };
-
   /// The entries that have ever been used, which are seldom more than a few.
   [[nodiscard]] std::span<const task_entry> in_use() const noexcept {
     return std::span(entries_).first(entries_used_);
   }
   [[nodiscard]] worker_mask least_busy(int workers) const noexcept;
   void serve(int index) noexcept;
-  pass_result step_tasks(worker_mask self, hazard_pointer& hazard) noexcept;
+  bool step_tasks(worker_mask self, hazard_pointer& hazard) noexcept;
   bool sleep(worker_mask self, backoff::duration nap) noexcept;
   void wake(worker_mask workers) noexcept;
 

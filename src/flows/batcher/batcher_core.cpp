@@ -94,7 +94,7 @@ void batcher_core::run_submit_thread() noexcept {
       idle.reset();
       continue;
     }
-    const auto nap = idle.pause(closed_ != 0 ? backoff::long_spin : worker_pool::spin_time);
+    const auto nap = idle.pause({.spin = closed_ != 0 ? long_spin : worker_pool::spin_time});
     if (!nap) continue;
     if (closed_ != 0) {
       loops_.wake_assigned();  // The pool's poller may be inside a long step.

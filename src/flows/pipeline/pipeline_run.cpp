@@ -35,7 +35,7 @@ class pipeline_run {
         continue;
       }
       const bool awaits_threads = source_ || uploading_ != opened_ || retired_ != emptying_;
-      if (const auto nap = idle.pause(backoff::long_spin, awaits_threads)) sleep(*nap);
+      if (const auto nap = idle.pause({.may_yield = awaits_threads})) sleep(*nap);
     }
     if (failure_) gpu_.drain();
     return failure_;

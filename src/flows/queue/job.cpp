@@ -68,7 +68,7 @@ void job::await(std::optional<std::chrono::nanoseconds> limit) noexcept {
     std::optional<backoff::duration> left;
     if (limit) left = *limit - (std::chrono::steady_clock::now() - start);
     if (left && *left <= backoff::duration{}) return;
-    if (wait.pause(spin)) wakeup_.sleep_unless([this] { return done(); }, left);
+    if (wait.pause({.spin = spin})) wakeup_.sleep_unless([this] { return done(); }, left);
   }
 }
 

@@ -71,7 +71,7 @@ void queue_core::run_submit_thread() noexcept {
       continue;
     }
     const bool busy = this->busy();
-    const auto nap = idle.pause(busy ? backoff::long_spin : worker_pool::spin_time);
+    const auto nap = idle.pause({.spin = busy ? long_spin : worker_pool::spin_time});
     if (!nap) continue;
     if (!busy) loops_.release_workers();
     const auto limit = busy ? nap : large_.trim();

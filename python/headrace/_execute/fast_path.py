@@ -9,7 +9,7 @@ from .._devices import HOST, parse_device
 from .._ordering import NewResults, other_current_streams
 from .._plan.leaves import SCALAR_TYPES
 from .._streams import LEGACY_STREAM, side_stream
-from .._tracing import is_eager
+from .._tracing import eager_check
 from .future import Future, dropped_batches, release_dropped_batches
 
 # A batch up to this size crosses the link so soon that an early upload would gain little.
@@ -25,13 +25,14 @@ class FastPath:
     def __init__(self, pytorch: Any, plain: _core.PlainValues) -> None:
         self._pytorch, self._plain = pytorch, plain
         self._has_started, self._current_gpu, self._raw_stream = pytorch.cuda_queries()
+        self._is_eager = eager_check()
         self._allocator = functools.cache(pytorch.allocator)
 
     def to_device(self, nest: Any, device: Any) -> Any:
         """Uploads to the current GPU, if `device` names that GPU or is None."""
         if device is not None and (device := parse_device(device)) == HOST:
             return self.to_host(nest)
-        if not (self._has_started() and is_eager()):
+        if not (self._has_started() and self._is_eager()):
             return None
         gpu = self._current_gpu()
         plan = self._plain.plan_upload(nest, gpu) if device in (None, gpu) else None
@@ -48,7 +49,7 @@ class FastPath:
     def to_host(self, nest: Any) -> Any:
         """Downloads from the current GPU."""
         gpu = self._current_gpu() if self._has_started() else HOST
-        plan = self._plain.plan_download(nest, gpu) if is_eager() else None
+        plan = self._plain.plan_download(nest, gpu) if self._is_eager() else None
         if plan is None:
             return None
         stream = (gpu != HOST and self._raw_stream(gpu)) or LEGACY_STREAM
@@ -58,7 +59,7 @@ class FastPath:
 
     def plan_batch(self, batch: Any, gpu: int) -> _core.PlainMove | None:
         """Plans the upload of a batch for `prefetch`. The result will share nothing with it."""
-        plan = is_eager() and self._plain.plan_snapshot(batch, gpu)
+        plan = self._is_eager() and self._plain.plan_snapshot(batch, gpu)
         # A pinned batch would have to wait for the current stream, which may still be filling it.
         if not plan or plan.bytes > _MOST_BATCH_BYTES or plan.keeps_tensors or plan.any_pinned():
             return None

@@ -16,7 +16,7 @@ from .._plan.nest import Nest, OwnTo
 from .._plan.steps import Step, steps_to_new_arrays, steps_to_outs
 from .._plan.ties import find_ties
 from .._streams import Stream
-from .._tracing import is_eager, is_tracing
+from .._tracing import eager_check, is_tracing
 from .future import Future, release_dropped_batches
 from .opaque_objects import clone_object, move_opaque_objects, torch_device, wait_for_writes
 
@@ -280,7 +280,7 @@ class Move:
             step.source.traits.subclass
             and step.crosses_link
             and memory[index].bytes >= 4 * 2**20
-            and is_eager()
+            and eager_check()()
             and not (step.source.device == HOST and memory.any_pinned([index]))
         )
 

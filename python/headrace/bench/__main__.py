@@ -59,7 +59,7 @@ _EVERYDAY: dict[str, tuple[Any, ...]] = {
     "torch-up-green-256MiB": ("everyday_cases", "green_upload"),
 }
 _SWEEP: dict[str, tuple[Any, ...]] = {
-    f"sweep-{way}-{2**power}B": ("everyday_cases", "one_tensor", way == "up", 2**power, True)
+    f"sweep-{way}-{2**power}B": ("everyday_cases", "sweep_point", way == "up", 2**power)
     for power in (0, 8, 12, 14, 16, 17, 18, 20, 22, 24, 26, 28, 30)
     for way in ("up", "down")
 }
@@ -100,8 +100,8 @@ def measure_case(name: str) -> tuple[int, Result]:
     module, function, *arguments = CASES[name]
     make = getattr(importlib.import_module(f"{__package__}.{module}"), function)
     with contextlib.contextmanager(make)(*arguments) as case:
-        rounds = 0 if _core.is_emulated() else 3 if case.bytes > 2**28 else 10
-        return case.bytes, measure(case, rounds)
+        rounds = case.rounds or (3 if case.bytes > 2**28 else 10)
+        return case.bytes, measure(case, 0 if _core.is_emulated() else rounds)
 
 
 def run_case(name: str) -> dict[str, Any] | None:

@@ -65,6 +65,12 @@ def _no_wait() -> None:
     pass
 
 
+def sweep_point(upload: bool, size: int) -> Iterator[Case]:
+    """Where workers take part, the time is a mean, which counts the copies that they held up."""
+    for case in one_tensor(upload, size, mean=size > 64 * 1024):
+        yield case._replace(rounds=2 if size >= 256 * MIB else 10 if case.mean else 4)
+
+
 def on_busy_host(size: int) -> Iterator[Case]:
     for case in one_tensor(True, size, mean=True):
         with busy_cores():

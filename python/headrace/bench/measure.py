@@ -25,6 +25,7 @@ class Case(NamedTuple):
     mean: bool = False  # Report means, which unlike medians count the runs that were held up.
     # Headrace's results are kept to the end, so that each download gets new pages.
     fresh_pages: bool = False
+    rounds: int | None = None  # By default, the number depends on `bytes`.
 
 
 class Result(NamedTuple):

@@ -195,13 +195,14 @@ case_body upload_on_cores(int count) {
   };
 }
 
-/// One point of the sweep, which has to be quick even on one busy core.
+/// One point of the sweep, which has to be quick even on one busy core. Where workers take part,
+/// the time is a mean, so that it counts the copies that a descheduled worker has held up.
 case_body sweep_point(contender_factory contenders, copy_method (*ours)(environment&)) {
   return [=](environment& env, std::size_t bytes) {
-    const schedule timing{.rounds = bytes >= 64 * MiB ? 2 : 5,
-                          .burst = std::clamp<std::size_t>(64 * MiB / std::max(bytes, 64 * KiB), 1,
+    const schedule timing{.rounds = bytes >= 256 * MiB ? 2 : 10,
+                          .burst = std::clamp<std::size_t>(64 * MiB / std::max(bytes, 128 * KiB), 1,
                                                            env.arena_bytes / bytes),
-                          .mean = true};
+                          .mean = bytes > 64 * KiB};
     auto all = contenders(env, {.bytes = bytes, .burst = timing.burst}, ours(env));
     std::erase_if(all, [](const contender& each) { return each.name == "link"; });
     return env.compare(all, timing);

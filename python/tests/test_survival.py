@@ -23,6 +23,17 @@ def test_forked_workers_read_pinned_arrays():
     assert printed(code) == ["7.0"]
 
 
+def test_a_program_may_end_while_batches_are_on_their_way_from_workers():
+    code = """
+        import torch, headrace as hr
+        data = [[torch.ones(99) for _ in range(50)]] * 99
+        loader = torch.utils.data.DataLoader(data, num_workers=2, multiprocessing_context="fork")
+        batches = iter(hr.prefetch(loader))
+        print(len(next(batches)))
+    """
+    assert printed(code) == ["50"]
+
+
 def test_a_host_tensor_may_get_other_memory_during_its_copy():
     code = """
         import numpy as np, torch, headrace as hr

@@ -3,6 +3,8 @@
 import copy
 import itertools
 import multiprocessing
+import os
+import threading
 import time
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -166,6 +168,38 @@ def test_a_batch_that_the_workers_have_delivered_is_uploaded_early_and_once():
     uploaded = [(moved_bytes() - before) // 100 for _ in slowly(hr.prefetch(loader))]
     assert max(count - step for step, count in enumerate(uploaded, 1)) == 1
     assert uploaded[-1] == 20
+
+
+def receiving_threads():
+    return {each for each in threading.enumerate() if each.name == "headrace"}
+
+
+@pytest.mark.parametrize("steps", [2, 99])
+@pytest.mark.parametrize("persistent", [False, True])
+def test_the_thread_that_receives_batches_ends_with_the_workers(steps, persistent):
+    before, loader = receiving_threads(), with_workers(range(9), persistent_workers=persistent)
+    for _ in range(2):
+        seen = [
+            (int(each), len(receiving_threads() - before))
+            for each in itertools.islice(hr.prefetch(loader), steps)
+        ]
+        assert [number for number, _ in seen] == list(range(9))[:steps]
+        assert seen[0][1] == 1
+    del loader
+    assert receiving_threads() <= before
+
+
+class Fatal:
+    def __len__(self):
+        return 9
+
+    def __getitem__(self, index):
+        return index if index < 5 else os._exit(3)
+
+
+def test_a_worker_that_dies_ends_the_loop_with_pytorchs_error():
+    with pytest.raises(RuntimeError, match="DataLoader worker"):
+        list(hr.prefetch(with_workers(Fatal())))
 
 
 def test_a_view_of_shared_memory_is_read_when_the_loop_asks_for_it():

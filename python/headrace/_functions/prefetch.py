@@ -20,6 +20,7 @@ from .._plan.casts import cast_rule
 from .._streams import side_stream
 from .._tracing import uncompiled
 from .lookahead import LOADER_MODULE, Lookahead, WorkerLookahead
+from .receiver import Receiver
 
 
 class Upload(NamedTuple):
@@ -35,32 +36,32 @@ class Uploader:
     def __init__(
         self, device: int, dtype: Any, like: Framework | None, *, copy: bool = False
     ) -> None:
-        self._device, self._dtype, self._like, self._copy = device, dtype, like, copy
+        self.device, self._dtype, self._like, self._copy = device, dtype, like, copy
         self._is_plain = dtype is like is None and not copy and device != HOST
 
     @uncompiled
     def upload(self, batch: Any) -> Upload:
         """Uploads a batch that the loop is waiting for. This call may block."""
         if self._is_plain and (fast := fast_path.get()):
-            plan = fast.plan_batch(batch, self._device)
+            plan = fast.plan_batch(batch, self.device)
             if plan is not None:
-                future = fast.upload_batch(plan, self._device)
+                future = fast.upload_batch(plan, self.device)
                 return Upload(future, independent=True, by_fast_path=True)
         return self._start(batch)
 
     @uncompiled
     def start_early(self, batch: Any) -> Upload | None:
         """Starts an upload without blocking, unless the fast path will be quicker later."""
-        if self._is_plain and (fast := fast_path.get()) and fast.plan_batch(batch, self._device):
+        if self._is_plain and (fast := fast_path.get()) and fast.plan_batch(batch, self.device):
             return None
         return self._start(batch, early=True)
 
     def _start(self, batch: Any, *, early: bool = False) -> Upload:
         move = Move(
             batch,
-            self._device,
+            self.device,
             dtype=self._dtype,
-            stream=None if self._device == HOST else side_stream(self._device, "up"),
+            stream=None if self.device == HOST else side_stream(self.device, "up"),
             like=self._like,
             copy=self._copy,
             is_batch=True,
@@ -196,6 +197,8 @@ class Prefetched(_Wrapper):
         lookahead = Lookahead(iterator) if self._ahead else None
         if lookahead is None and WorkerLookahead.suits(self._source, iterator):
             lookahead = WorkerLookahead.of(iterator)
+            if self._uploader.device != HOST:
+                Receiver.attach(iterator)
         return PrefetchedIterator(iterator, self._uploader, lookahead)
 
 
@@ -219,8 +222,8 @@ def prefetch(
     """Yields each batch on the GPU, and uploads it while the GPU's earlier work runs.
 
     The result has the iterable's length and attributes, and can be looped over as often as the
-    iterable can. `prefetch` starts no Python thread. It asks for a batch only after the previous
-    one has arrived, so the iterable may reuse its buffers. `device`, `dtype` and `like` are as for
+    iterable can. The iterable runs in the calling thread. It is asked for a batch only after the
+    previous one has arrived, so it may reuse its buffers. `device`, `dtype` and `like` are as for
     `to_device`, except that a single array is cast by the rule for nests.
 
     With `ahead`, the next batch is fetched before the current one is yielded. Use that only if the

@@ -34,6 +34,19 @@ def test_a_program_may_end_while_batches_are_on_their_way_from_workers():
     assert printed(code) == ["50"]
 
 
+def test_persistent_workers_serve_a_loop_at_exit():
+    code = """
+        import atexit, multiprocessing.util, torch
+        atexit.register(lambda: print(sum(map(int, loader))))
+        import headrace as hr
+        loader = torch.utils.data.DataLoader(
+            range(9), num_workers=1, multiprocessing_context="fork", persistent_workers=True
+        )
+        print(sum(map(int, hr.prefetch(loader))))
+    """
+    assert printed(code) == ["36", "36"]
+
+
 def test_a_host_tensor_may_get_other_memory_during_its_copy():
     code = """
         import numpy as np, torch, headrace as hr

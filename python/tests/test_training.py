@@ -1,5 +1,6 @@
 """`prefetch` against a plain loop with `.to()`, and `move_` against `Module.to`."""
 
+import contextlib
 import copy
 import itertools
 import multiprocessing
@@ -187,6 +188,32 @@ def test_the_thread_that_receives_batches_ends_with_the_workers(steps, persisten
         assert seen[0][1] == 1
     del loader
     assert receiving_threads() <= before
+
+
+def test_a_break_with_much_data_on_its_way_leaves_no_thread_or_descriptor():
+    def in_use():
+        time.sleep(0.1)
+        return threading.active_count(), len(os.listdir("/proc/self/fd"))
+
+    counts = []
+    for _ in range(4):
+        for _ in slowly(itertools.islice(hr.prefetch(with_workers(["x" * 10**5] * 9)), 2)):
+            pass
+        counts.append(in_use())
+    assert counts[-1] <= counts[0]
+
+
+class Unreadable(str):
+    def __reduce__(self):
+        return int, ("no number",)
+
+
+def test_a_batch_that_cannot_be_unpickled_raises_and_ends_the_workers():
+    before = set(multiprocessing.active_children())
+    with contextlib.suppress(ValueError):
+        list(hr.prefetch(with_workers(["a", Unreadable(), "b"])))
+        pytest.fail("the loop has ended without the error")
+    assert set(multiprocessing.active_children()) <= before
 
 
 class Fatal:

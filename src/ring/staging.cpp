@@ -89,16 +89,19 @@ std::shared_ptr<host_job> stage(lane& staging, side_pair sides, const staging_pl
 }
 
 void help_until(host_job& job, std::uint64_t slot, const std::function<void()>& probe) {
-  // A tile that takes longer than this belongs to a worker that has lost its core. Sleeping then
-  // frees this core for that worker, and unlike yielding does not cost the caller its time slice.
+  // A worker that holds a tile for longer than this has probably lost its core. Sleeping then frees
+  // this core for that worker, and unlike yielding does not cost the caller its time slice.
   constexpr backoff::duration tile_time = std::chrono::microseconds(100);
+  bool awaits_tile = false;
   for (backoff wait; !job.reached(slot);) {
     if (job.step()) {
       wait.reset();
       continue;
     }
-    const backoff::duration spin = job.tiles_in_progress() ? tile_time : long_spin;
-    if (const auto nap = wait.pause({.spin = spin, .may_yield = false})) {
+    const bool awaited_tile = std::exchange(awaits_tile, job.tiles_in_progress());
+    if (awaits_tile && !awaited_tile) wait.reset();
+    if (const auto nap =
+            wait.pause({.spin = awaits_tile ? tile_time : long_spin, .may_yield = false})) {
       if (probe) probe();
       std::this_thread::sleep_for(*nap);
     }

@@ -16,13 +16,14 @@ inline void relax_cpu() noexcept {
 #endif
 }
 
-/// The spin while work is in progress. After so long, a nap adds only a few percent to the wait.
+/// How long to poll for the GPU before the first nap, which then adds only a few percent to the
+/// wait.
 inline constexpr std::chrono::nanoseconds long_spin = std::chrono::milliseconds(2);
 
 struct poll_options {
   std::chrono::nanoseconds spin = long_spin;  ///< How long to poll before the first nap.
-  /// Lets other threads run during the spin. On a busy machine that loses the core for
-  /// milliseconds, so it suits no thread that a copy depends on.
+  /// Lets other threads run during the spin, which helps if the awaited thread needs this core. On
+  /// a busy machine it loses the core for milliseconds, so threads that move tiles turn it off.
   bool may_yield = true;
 };
 

@@ -20,7 +20,6 @@ from .._plan.casts import cast_rule
 from .._streams import side_stream
 from .._tracing import uncompiled
 from .lookahead import LOADER_MODULE, Lookahead, WorkerLookahead
-from .receiver import Receiver
 
 
 class Upload(NamedTuple):
@@ -198,6 +197,8 @@ class Prefetched(_Wrapper):
         if lookahead is None and WorkerLookahead.suits(self._source, iterator):
             lookahead = WorkerLookahead.of(iterator)
             if self._uploader.device != HOST:
+                from .receiver import Receiver
+
                 Receiver.attach(iterator)
         return PrefetchedIterator(iterator, self._uploader, lookahead)
 

@@ -22,6 +22,7 @@ endif()
 
 include(cmake/CompilerOptions.cmake)
 include(cmake/CudaToolkit.cmake)
+include(cmake/JsonHeaders.cmake)
 
 add_subdirectory(src)
 if(HEADRACE_BUILD_TOOLS)

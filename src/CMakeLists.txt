@@ -9,11 +9,13 @@ add_library(headrace_objects OBJECT
   base/units.cpp
   os/linux/affinity.cpp
   os/linux/cpu_budget.cpp
+  os/linux/files.cpp
   os/linux/futex.cpp
   os/linux/mappings.cpp
   os/linux/nvidia.cpp
   os/linux/pages.cpp
   os/linux/process.cpp
+  os/linux/replacement.cpp
   os/linux/system_files.cpp
   os/linux/threads.cpp
   os/linux/topology.cpp
@@ -76,6 +78,12 @@ add_library(headrace_objects OBJECT
   copies/batch/batch_sides.cpp
   copies/batch/checked_batch.cpp
   copies/direct_part.cpp
+  copies/file/file.cpp
+  copies/file/file_copy.cpp
+  copies/file/file_side.cpp
+  copies/file/open_file.cpp
+  copies/file/safetensors.cpp
+  copies/file/safetensors_header.cpp
   copies/piece_queue.cpp
   copies/plain.cpp
   flows/batcher/batch_pool.cpp
@@ -98,7 +106,8 @@ add_library(headrace_objects OBJECT
   flows/queue/queue.cpp
   flows/queue/queue_core.cpp)
 target_include_directories(headrace_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
-target_include_directories(headrace_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_include_directories(headrace_objects SYSTEM PRIVATE
+  ${CUDAToolkit_INCLUDE_DIRS} ${HEADRACE_JSON_INCLUDE})
 # Conversions must give the same bits under any flags of a parent project, and be vectorized.
 target_compile_options(headrace_objects PRIVATE -fno-fast-math -fno-math-errno -fno-trapping-math)
 set_source_files_properties(cpu/converter.cpp cpu/packer.cpp PROPERTIES

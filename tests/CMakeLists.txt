@@ -35,6 +35,7 @@ add_executable(contract_tests
   contract/engine_test.cpp
   contract/every_call_test.cpp
   contract/fault_test.cpp
+  contract/file_test.cpp
   contract/flow_fault_test.cpp
   contract/list_test.cpp
   contract/new_kind_test.cpp
@@ -44,6 +45,7 @@ add_executable(contract_tests
   contract/process_test.cpp
   contract/queue_test.cpp
   contract/resources_test.cpp
+  contract/safetensors_test.cpp
   contract/shape_fault_test.cpp
   contract/streaming_test.cpp)
 if(NOT HEADRACE_SANITIZE)

@@ -14,6 +14,9 @@
 
 namespace headrace {
 
+class file;
+struct file_array;
+
 namespace detail {
 class engine_core;
 struct engine_access;
@@ -89,6 +92,13 @@ class HEADRACE_API engine {
                const copy_options& options = {});
   [[nodiscard]] transfer scatter_async(const view& table, const view& src, const view& rows,
                                        stream_ref stream = {}, const copy_options& options = {});
+
+  void read(std::span<const file_array> arrays, const file& from, stream_ref stream = {});
+  [[nodiscard]] transfer read_async(std::span<const file_array> arrays, const file& from,
+                                    stream_ref stream = {});
+  void write(file& to, std::span<const file_array> arrays, stream_ref stream = {});
+  [[nodiscard]] transfer write_async(file& to, std::span<const file_array> arrays,
+                                     stream_ref stream = {});
 
   [[nodiscard]] engine_stats stats() const;
 

@@ -7,10 +7,12 @@
 #include <headrace/copy.hpp>
 #include <headrace/engine.hpp>
 #include <headrace/error.hpp>
+#include <headrace/file.hpp>
 #include <headrace/memory.hpp>
 #include <headrace/operand.hpp>
 #include <headrace/pipeline.hpp>
 #include <headrace/pipeline_report.hpp>
 #include <headrace/queue.hpp>
+#include <headrace/safetensors.hpp>
 #include <headrace/stream.hpp>
 #include <headrace/view.hpp>

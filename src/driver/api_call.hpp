@@ -20,8 +20,21 @@ struct raw_stream_use {
   ~raw_stream_use() { raw_stream_taken() = false; }
 };
 
-/// Runs the body of a public function: refuses callers that cannot use the driver, traces the call,
-/// and puts its name in front of any error.
+/// Runs the body of a public function that needs no driver, and puts its name in front of any
+/// error.
+template <class Body>
+auto named_call(const char* name, const Body& body) {
+  try {
+    return body();
+  } catch (const error& cause) {
+    yield_to_exit();
+    throw error(cause.code(), name + (": " + std::string(cause.what())), cause.cause());
+  } catch (const std::bad_alloc&) {
+    fail(errc::out_of_memory, name, ": the host is out of memory");
+  }
+}
+
+/// Like `named_call`, but it also refuses callers that cannot use the driver, and traces the call.
 template <class Body>
 auto api_call(const char* name, std::uint64_t bytes, const Body& body) {
   watch_fork();
@@ -36,14 +49,7 @@ auto api_call(const char* name, std::uint64_t bytes, const Body& body) {
   }
   const trace_range range(name, bytes);
   const raw_stream_use use;
-  try {
-    return body();
-  } catch (const error& cause) {
-    yield_to_exit();
-    fail(cause.code(), name, ": ", cause.what());
-  } catch (const std::bad_alloc&) {
-    fail(errc::out_of_memory, name, ": the host is out of memory");
-  }
+  return named_call(name, body);
 }
 
 }  // namespace headrace::detail

@@ -15,7 +15,7 @@ void copy_through_heap(const side_pair& sides, direction dir, stream_handle stre
   const auto buffer = std::make_unique_for_overwrite<std::byte[]>(room);  // NOLINT(*-c-arrays)
   const auto move_on_host = [&](extent range) {
     if (const auto error = sides.host->move(range, buffer.get(), store_to::private_cache)) {
-      fail_on_host(error);
+      sides.host->fail_with(error);
     }
   };
   draining_on_error(stream, [&] {

@@ -60,6 +60,10 @@ void check_threads(const char* name, std::optional<std::int64_t> threads) {
   }
 }
 
+std::optional<int> threads_from_environment() {
+  return chosen_threads({});
+}
+
 double link_speed_of(const gpu_info& gpu, const system_files& files) {
   constexpr double pcie5_x16 = 64;
   constexpr double nvlink_c2c = 450;

@@ -28,6 +28,9 @@ struct engine_settings {
 /// Refuses a count that a worker pool cannot have. `name` is the option's name.
 void check_threads(const char* name, std::optional<std::int64_t> threads);
 
+/// HEADRACE_THREADS, checked.
+std::optional<int> threads_from_environment();
+
 /// The raw speed of the link that carries a GPU's data, in GB/s.
 double link_speed_of(const gpu_info& gpu, const system_files& files = {});
 

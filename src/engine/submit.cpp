@@ -175,7 +175,9 @@ class engine_core::submission {
                                             .random_access = traits.random_access,
                                             .untouched = !traits.untouched.empty(),
                                             .alone = alone,
-                                            .lane_bytes = staging.bytes()},
+                                            .lane_bytes = staging.bytes(),
+                                            .may_block = traits.may_block,
+                                            .threads = traits.threads},
                                            engine_.machine_);
     auto job = stage(
         staging, std::move(sides), plan,

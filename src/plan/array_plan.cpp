@@ -114,7 +114,7 @@ array_plan plan_array(const array_copy& copy, bool kernels) {
   place_conversion(plan, copy, kernels);
   const bool gpu_computes = plan.packed || plan.on_device.changes_bits();
 
-  arrange(plan, copy, on_device);
+  arrange(plan, copy, copy.in_host_order ? on_host : on_device);
   if (!kernels) return plan;
   if (!gpu_computes && in_long_runs(plan.device) && plan.host.item_bytes >= cheap_run_bytes) {
     return plan;

@@ -24,6 +24,7 @@ struct array_copy {
   bool pack = false;
   double scale = 1;
   double offset = 0;
+  bool in_host_order = false;  ///< The host's side is a file, and so must go from front to back.
 };
 
 struct array_plan {

@@ -133,6 +133,12 @@ store_to choose_target(const staging_info& copy, const machine_model& machine) {
 staging_plan plan_staging(const staging_info& copy, machine_model& machine) {
   const chunk_ramp ramp = choose_ramp(copy);
   if (copy.alone) return {.dir = copy.dir, .ramp = ramp};
+  if (copy.may_block) {
+    // Each tile costs a system call, so it is a whole slot.
+    const auto threads = std::min(divide_up(copy.bytes, slot_bytes),
+                                  static_cast<std::size_t>(copy.threads.value_or(machine.threads)));
+    return {.dir = copy.dir, .threads = static_cast<int>(threads), .ramp = ramp, .may_block = true};
+  }
 
   const store_to target = choose_target(copy, machine);
   throughput_estimate& throughput = throughput_for(copy, target, machine);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "base/store_to.hpp"
@@ -22,6 +23,9 @@ inline constexpr std::size_t largest_lane_bytes = 32 * MiB;
 /// A shorter copy is nearly over when sleeping workers arrive. On a busy host, waking them may also
 /// cost the caller its core.
 inline constexpr std::size_t worth_waking_bytes = 2 * MiB;
+
+/// How many threads read from a disk at once. Each sleeps through its read, so it needs no core.
+inline constexpr int reads_in_flight = 32;
 
 /// How the chunks of a copy grow and then shrink. Every DMA idles the link for some 4 us, which
 /// favours large chunks. But nothing overlaps the first chunk and the last, so those are small.
@@ -47,6 +51,7 @@ struct staging_plan {
   throughput_estimate* throughput = nullptr;
   /// The bytes of an upload that go to `shared_cache_later` in place of `target`.
   extent undemoted{};
+  bool may_block = false;  ///< The lane's own workers move the tiles, and not the engine's.
 
   [[nodiscard]] store_to target_at(std::size_t offset) const noexcept {
     return undemoted.contains(offset) ? store_to::shared_cache_later : target;
@@ -80,6 +85,8 @@ struct staging_info {
   bool untouched = false;         ///< The host side has yet to be faulted in.
   bool alone = false;             ///< The caller copies alone, and lets the workers sleep.
   std::size_t lane_bytes = largest_lane_bytes;
+  bool may_block = false;        ///< As in `host_traits`.
+  std::optional<int> threads{};  ///< As in `host_traits`.
 };
 
 store_to choose_target(const staging_info& copy, const machine_model& machine);

@@ -45,7 +45,7 @@ bool host_job::tiles_in_progress() const noexcept {
 void host_job::throw_if_incomplete() const {
   if (!incomplete_) return;
   const std::scoped_lock lock(error_mutex_);
-  if (first_error_) fail_on_host(first_error_);
+  if (first_error_) side_->fail_with(first_error_);
   fail(errc::device_failure, "the copy was abandoned, after an error on the GPU or at exit");
 }
 

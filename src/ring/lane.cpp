@@ -17,6 +17,7 @@ lane::~lane() {
 
 void lane::prepare(const context_scope& scope, const placement& place, worker_pool& workers) {
   last_use_ = make_event(scope);
+  cpus_ = place.cpus;
   if (block_) {
     block_->pin(scope);  // The same pages, since a worker may still be reading their cursors.
   } else {
@@ -42,6 +43,7 @@ void lane::prepare(const context_scope& scope, const placement& place, worker_po
 
 std::shared_ptr<host_job> lane::start(std::unique_ptr<const host_side> side,
                                       const staging_plan& plan, bool gated) {
+  if (plan.may_block) blocking_workers_.grow(plan.threads - (gated ? 0 : 1), cpus_);
   const std::uint64_t begin = end_ + (gated ? 1 : 0);
   const slot_range range{
       .after = end_, .begin = begin, .end = begin + divide_up(side->traits().bytes, slot_bytes)};
@@ -80,14 +82,20 @@ void lane::abandon_jobs() noexcept {
 void lane::post_oldest_job() noexcept {
   const std::scoped_lock lock(mutex_);
   while (!jobs_.empty() && jobs_.front()->finished()) {
-    if (std::exchange(front_posted_, false)) workers_->withdraw(jobs_.front().get());
+    if (worker_pool* const pool = std::exchange(front_posted_to_, nullptr)) {
+      pool->withdraw(jobs_.front().get());
+    }
     jobs_.pop_front();
   }
-  if (jobs_.empty() || front_posted_) return;
+  if (jobs_.empty() || front_posted_to_ != nullptr) return;
+  const staging_plan& plan = jobs_.front()->plan();
   // The caller of a blocking copy counts as one of the planned threads.
-  const int workers = jobs_.front()->plan().threads - (jobs_.front()->range().gated() ? 0 : 1);
-  front_posted_ = workers > 0;
-  if (front_posted_) workers_->post(jobs_.front(), workers);
+  const int workers = plan.threads - (jobs_.front()->range().gated() ? 0 : 1);
+  if (workers <= 0) return;
+  // If the system has refused the lane any thread, the engine's workers have to do.
+  front_posted_to_ =
+      plan.may_block && blocking_workers_.size() != 0 ? &blocking_workers_ : workers_;
+  front_posted_to_->post(jobs_.front(), workers);
 }
 
 }  // namespace headrace::detail

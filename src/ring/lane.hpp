@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <vector>
 
 #include "memory/pinned_block.hpp"
 #include "ring/host_job.hpp"
@@ -75,8 +76,13 @@ class lane {
 
   spin_mutex mutex_;  // Workers take it, so it is never held across a driver call.
   std::deque<std::shared_ptr<host_job>> jobs_;
-  bool front_posted_ = false;
+  worker_pool* front_posted_to_ = nullptr;
   std::uint64_t prepared_at_ = 0;  // Slots before this belong to an earlier context.
+
+  std::vector<int> cpus_;
+  // A job that may wait for a disk runs on these, and so holds up only the later copies of its own
+  // stream. They are last, so that they stop before the ring goes.
+  worker_pool blocking_workers_{0, {}, 1};
 };
 
 }  // namespace headrace::detail

@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <system_error>
 
@@ -31,6 +32,9 @@ struct host_traits {
   /// Host memory that will be written front to back, and has yet to be faulted in. It lasts as long
   /// as the side.
   std::span<const run> untouched{};
+  bool may_block = false;  ///< `move` may wait for a disk, and so needs threads of its own.
+  /// If set, a side that may block wants this many threads, however many cores there are.
+  std::optional<int> threads{};
 };
 
 /// Moves data between the user's host memory and staging memory. A worker may be the one to destroy
@@ -42,8 +46,8 @@ class host_side {
   [[nodiscard]] virtual host_traits traits() const noexcept = 0;
 
   /// Fills `staged` with a range of an upload, or empties that range of a download. Many threads
-  /// call it at once, in any order, and each calls `fence_stores` afterwards. It must neither wait
-  /// nor call the driver. An error ends the copy.
+  /// call it at once, in any order, and each calls `fence_stores` afterwards. It must not call the
+  /// driver, and may wait only if `may_block` is set. An error ends the copy.
   virtual std::error_code move(extent range, std::byte* staged, store_to target) const noexcept = 0;
 
   /// The user's memory that holds the staged bytes from `offset` on, as far as it is contiguous and
@@ -51,12 +55,12 @@ class host_side {
   [[nodiscard]] virtual std::span<std::byte> unchanged_at(std::size_t /*offset*/) const noexcept {
     return {};
   }
-};
 
-/// Throws for an error that `host_side::move` has returned.
-[[noreturn]] inline void fail_on_host(std::error_code error) {
-  fail(errc::device_failure, "moving the data on the host failed: ", error.message());
-}
+  /// Throws for an error that `move` has returned.
+  [[noreturn]] virtual void fail_with(std::error_code error) const {
+    fail(errc::device_failure, "moving the data on the host failed: ", error.message());
+  }
+};
 
 /// Moves data between staging memory and the GPU. It lasts only as long as the call.
 class device_side {

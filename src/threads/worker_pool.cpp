@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <iterator>
 #include <mutex>
 #include <utility>
 
@@ -20,7 +21,17 @@ constexpr std::uint32_t lowest_bit(std::uint32_t bits) {
 worker_pool::worker_pool(int workers, const std::vector<int>& cpus, std::size_t most_tasks)
     : entries_(most_tasks) {
   withdrawn_.reserve(most_workers + 1);
-  threads_ = start_threads(workers, cpus, [this](int index) { serve(index); });
+  threads_.reserve(most_workers);
+  grow(workers, cpus);
+}
+
+void worker_pool::grow(int workers, const std::vector<int>& cpus) {
+  const int first = size();
+  if (workers <= first) return;
+  auto started =
+      start_threads(workers - first, cpus, [this, first](int index) { serve(first + index); });
+  std::ranges::move(started, std::back_inserter(threads_));
+  size_ = static_cast<int>(threads_.size());
 }
 
 worker_pool::~worker_pool() {
@@ -60,7 +71,7 @@ void worker_pool::withdraw(const task* work) noexcept {
   withdrawn_.push_back(std::move(entry->owner));
 
   std::array<const task*, most_workers> being_stepped{};
-  for (std::size_t index = 0; index < threads_.size(); ++index) {
+  for (std::size_t index = 0; std::cmp_less(index, size()); ++index) {
     being_stepped[index] = hazards_[index].work;
   }
   std::erase_if(withdrawn_, [&being_stepped](const std::shared_ptr<task>& old) {
@@ -83,7 +94,7 @@ worker_pool::worker_mask worker_pool::least_busy(int workers) const noexcept {
   workers = std::min(workers, size());
   worker_mask chosen = 0;
   for (std::size_t load = 0; workers > 0; ++load) {
-    for (std::size_t index = 0; index < threads_.size() && workers > 0; ++index) {
+    for (std::size_t index = 0; std::cmp_less(index, size()) && workers > 0; ++index) {
       if (loads[index] != load) continue;
       chosen |= worker_mask{1} << index;
       --workers;

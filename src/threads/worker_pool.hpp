@@ -19,8 +19,8 @@ class task {
  public:
   virtual ~task() = default;
 
-  /// Does one step if one is possible right now. Must not wait, so that a stalled task stalls no
-  /// worker, and must not call the driver.
+  /// Does one step if one is possible right now. Must not call the driver. Unless the task has its
+  /// pool to itself, it must not wait either, so that a stalled task stalls no worker.
   virtual bool step() noexcept = 0;
 };
 
@@ -38,7 +38,9 @@ class worker_pool {
   ~worker_pool();
 
   /// Less than was asked for if the system refused threads.
-  [[nodiscard]] int size() const noexcept { return static_cast<int>(threads_.size()); }
+  [[nodiscard]] int size() const noexcept { return size_; }
+  /// Starts further threads, until there are `workers`. Only one thread at a time may call it.
+  void grow(int workers, const std::vector<int>& cpus);
 
   /// There must be fewer than `most_tasks` tasks in the pool already.
   void post(std::shared_ptr<task> work, int workers) noexcept;
@@ -75,6 +77,7 @@ class worker_pool {
 
   std::vector<task_entry> entries_;
   std::atomic<std::size_t> entries_used_{0};
+  std::atomic<int> size_{0};
   std::atomic<bool> stopping_{false};
   std::atomic<std::uint32_t> prewakes_{0};
   std::array<hazard_pointer, most_workers> hazards_;

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
+#include <map>
 #include <memory>
 #include <utility>
 
-#include "copies/array/array_sides.hpp"
 #include "copies/direct_part.hpp"
 #include "plan/array_geometry.hpp"
 
@@ -47,18 +48,20 @@ std::size_t work_of(const staged_pair& each) {
   return on_host + driver_work(plan.device);
 }
 
-side_pair make_array_sides(const std::vector<staged_pair>& pairs, const kernel_set* kernels,
+side_pair make_array_sides(const std::vector<staged_pair>& pairs,
+                           const host_side_maker& make_host_side, const kernel_set* kernels,
                            counters& counts) {
   const auto arrays = std::make_shared<staged_arrays>(pairs.front().pair->copy.dir, pairs.size());
   for (const auto& [pair, dma_plan, may_launch] : pairs) {
     const bool launches = kernels != nullptr && may_launch;
     arrays->add(pair->copy, launches ? plan_array(pair->copy, true) : dma_plan, pair->rows);
   }
-  return {.host = make_array_host_side(arrays, counts),
+  return {.host = make_host_side(arrays, counts),
           .device = make_array_device_side(arrays, kernels, counts)};
 }
 
-part make_staged_part(std::vector<staged_pair> pairs, const host_ranges& host, bool kernels) {
+part make_staged_part(std::vector<staged_pair> pairs, const host_ranges& host, bool kernels,
+                      const host_side_maker& make_host_side) {
   const array_copy& first = pairs.front().pair->copy;
   part made{.info = {.dir = first.dir, .work = (pairs.size() - 1) * driver_call_work},
             .host = host};
@@ -73,14 +76,14 @@ part make_staged_part(std::vector<staged_pair> pairs, const host_ranges& host, b
   }
   made.wants_kernels = kernels && (uses_kernels || worth_a_kernel(short_arrays));
   made.needs_lane = first.pack && made.wants_kernels;
-  made.make_sides = std::bind_front(make_array_sides, std::move(pairs));
+  made.make_sides = std::bind_front(make_array_sides, std::move(pairs), make_host_side);
   return made;
 }
 
 }  // namespace
 
 void append_array_parts(std::span<const checked_pair> pairs, const host_ranges& host, bool kernels,
-                        std::vector<part>& parts) {
+                        std::vector<part>& parts, const host_side_maker& make_host_side) {
   // A launch takes as long as the host's threads need to convert an array of about this size.
   constexpr std::size_t launch_bytes = 32 * KiB;
   std::shared_ptr<direct_pieces> direct;
@@ -102,7 +105,20 @@ void append_array_parts(std::span<const checked_pair> pairs, const host_ranges& 
   if (direct) {
     parts.push_back(make_direct_part(pairs.front().copy.dir, direct, host.span, kernels));
   }
-  if (!staged.empty()) parts.push_back(make_staged_part(std::move(staged), host, kernels));
+  if (!staged.empty())
+    parts.push_back(make_staged_part(std::move(staged), host, kernels, make_host_side));
+}
+
+std::span<const checked_pair> independent_prefix(std::span<const checked_pair> pairs) {
+  std::map<std::size_t, std::size_t> ends_by_start;
+  for (const checked_pair& each : pairs) {
+    const array_copy& copy = each.copy;
+    const extent written = (copy.dir == direction::upload ? copy.device : copy.host).span;
+    const auto above = ends_by_start.lower_bound(written.end());
+    if (above != ends_by_start.begin() && std::prev(above)->second > written.offset) break;
+    ends_by_start.emplace_hint(above, written.offset, written.end());
+  }
+  return pairs.first(ends_by_start.size());
 }
 
 host_ranges host_ranges_of(const checked_pair& pair) {

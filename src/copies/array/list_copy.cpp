@@ -1,7 +1,5 @@
 /// The public functions that copy a list of arrays.
 #include <algorithm>
-#include <iterator>
-#include <map>
 #include <memory>
 #include <numeric>
 #include <optional>
@@ -95,19 +93,6 @@ checked_list check_list(std::span<const view_pair> given, direction dir, int gpu
     return true;
   });
   return list;
-}
-
-/// The pairs at the front that may move in any order, because their destinations' spans are apart.
-std::span<const checked_pair> independent_prefix(std::span<const checked_pair> pairs) {
-  std::map<std::size_t, std::size_t> ends_by_start;
-  for (const checked_pair& each : pairs) {
-    const array_copy& copy = each.copy;
-    const extent written = (copy.dir == direction::upload ? copy.device : copy.host).span;
-    const auto above = ends_by_start.lower_bound(written.end());
-    if (above != ends_by_start.begin() && std::prev(above)->second > written.offset) break;
-    ends_by_start.emplace_hint(above, written.offset, written.end());
-  }
-  return pairs.first(ends_by_start.size());
 }
 
 /// The host memory of several arrays. The gaps within each count as used.

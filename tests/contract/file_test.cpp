@@ -1,0 +1,225 @@
+/// Reading and writing files. python/tests/test_file_faults.py fails their system calls.
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <numeric>
+#include <vector>
+
+#include "support/routes.hpp"
+#include "support/scratch_file.hpp"
+
+namespace {
+
+class FileRoute : public by_route {
+ protected:
+  void read(std::span<const hr::file_array> arrays, const hr::file& from) {
+    queue_slow_work(stream);
+    GetParam().async ? engine.read_async(arrays, from, stream).wait()
+                     : engine.read(arrays, from, stream);
+    stream.synchronize();
+  }
+  void write(hr::file& to, std::span<const hr::file_array> arrays) {
+    GetParam().async ? engine.write_async(to, arrays, stream).wait()
+                     : engine.write(to, arrays, stream);
+  }
+};
+FOR_ALL_ROUTES(FileRoute);
+
+std::array<hr::file_array, 1> range_at(std::byte* data, std::uint64_t offset, std::size_t size) {
+  return {{{.memory = {data, {size}}, .offset = offset}}};
+}
+
+TEST_P(FileRoute, ReadsAnyRange) {
+  const bytes contents = random_bytes((3 * small_ring) + 999);
+  const scratch_file scratch(contents);
+  const hr::file file(scratch.path);
+  for (const std::size_t size : {0UL, 1UL, 4097UL, slot, slot + 1, (3 * small_ring) + 13}) {
+    guarded_device device(size, 3);
+    read(range_at(device.data(), contents.size() - size - 7, size), file);
+    EXPECT_TRUE(device.holds(byte_view(contents).last(size + 7).first(size))) << size << " bytes";
+  }
+}
+
+TEST_P(FileRoute, WritesAfterTheStreamsEarlierWork) {
+  for (const bool durable : {true, false}) {
+    for (const std::size_t size : {1UL, slot + 1, (3 * small_ring) + 13}) {
+      const bytes sent = random_bytes(size);
+      guarded_device device(sent, 1);
+      const scratch_file scratch(random_bytes(9));
+      hr::file file = hr::file::replacing(scratch.path, {.bytes = size + 5, .durable = durable});
+      queue_slow_work(stream);
+      queue_invert(device.data(), size, stream);
+      write(file, range_at(device.data(), 5, size));
+      EXPECT_EQ(scratch.contents().size(), 9);
+      file.commit();
+      EXPECT_TRUE(same(byte_view(scratch.contents()).subspan(5), inverted(sent))) << size;
+    }
+  }
+}
+
+TEST_P(FileRoute, MovesManyArraysInAnyOrder) {
+  const bytes contents = random_bytes(2 * MiB);
+  const scratch_file source(contents);
+  const scratch_file copy;
+  guarded_device device(contents.size());
+  std::mt19937_64 random = make_random();
+  std::vector<hr::file_array> arrays;
+  for (std::size_t at = 0; at < contents.size();) {
+    const std::size_t size =
+        std::min(contents.size() - at, random() % (random() % 50 != 0 ? 3000 : 300'000));
+    arrays.push_back(range_at(device.data() + at, at, size)[0]);
+    at += size;
+  }
+  std::shuffle(arrays.begin(), arrays.begin() + (std::ssize(arrays) / 2), random);
+  read(arrays, hr::file(source.path));
+  EXPECT_TRUE(device.holds(contents));
+  hr::file target(copy.path, hr::file_mode::update);
+  write(target, arrays);
+  EXPECT_TRUE(same(copy.contents(), contents));
+}
+
+/// The file has big-endian `Stored`, and the GPU has their transpose as `Own`.
+template <class Stored, class Own, class Read, class Write>
+void expect_conversion(const Read& read, const Write& write) {
+  constexpr std::size_t rows = 37;
+  constexpr std::size_t columns = sanitized ? 2001 : 5001;
+  bytes contents(1 + (rows * columns * sizeof(Stored)));
+  std::vector<Own> expected(rows * columns);
+  for (std::size_t n = 0; n < expected.size(); ++n) {
+    auto value =
+        std::bit_cast<std::array<std::byte, sizeof(Stored)>>(static_cast<Stored>(n % 30'011));
+    std::ranges::reverse_copy(value, &contents[1 + (n * sizeof(Stored))]);
+    expected[(n % columns * rows) + (n / columns)] = static_cast<Own>(n % 30'011);
+  }
+  const scratch_file source(contents);
+  const scratch_file copy;
+  guarded_device device(expected.size() * sizeof(Own));
+  const std::array arrays{
+      hr::file_array{.memory = {reinterpret_cast<Own*>(device.data()),
+                                {rows, columns},
+                                hr::byte_strides(sizeof(Own), rows * sizeof(Own))},
+                     .offset = 1,
+                     .type = hr::detail::dtype_of<Stored>(),
+                     .byte_order = std::endian::big}};
+  read(arrays, hr::file(source.path));
+  EXPECT_TRUE(device.holds(std::as_bytes(std::span(expected))));
+  hr::file target(copy.path, hr::file_mode::update);
+  write(target, arrays);
+  EXPECT_TRUE(same(copy.contents(), contents));
+}
+
+TEST_P(FileRoute, ConvertsSwapsAndTransposes) {
+  const auto reader = [this](const auto& arrays, const hr::file& from) { read(arrays, from); };
+  const auto writer = [this](hr::file& to, const auto& arrays) { write(to, arrays); };
+  expect_conversion<double, std::int16_t>(reader, writer);
+  expect_conversion<std::int16_t, float>(reader, writer);
+}
+
+TEST(File, AReadFollowsAPendingWriteOnAnotherStream) {
+  const bytes sent = random_bytes(3 * MiB);
+  guarded_device source(sent);
+  guarded_device destination(sent.size());
+  const scratch_file scratch;
+  hr::file file(scratch.path, hr::file_mode::update);
+  const hr::stream slow;
+  const hr::stream other;
+  queue_slow_work(slow, 30ms);
+  const hr::transfer written = hr::write_async(file, 0, source.data(), sent.size(), slow);
+  hr::read_async(destination.data(), file, 0, sent.size(), other).wait();
+  EXPECT_TRUE(destination.holds(sent));
+}
+
+TEST(File, CommitWaitsForPendingWritesAndHappensOnce) {
+  const bytes sent = random_bytes(3 * MiB);
+  guarded_device source(sent);
+  const scratch_file scratch;
+  hr::file file = hr::file::replacing(scratch.path);
+  const hr::stream stream;
+  queue_slow_work(stream, 30ms);
+  const hr::transfer written = hr::write_async(file, 0, source.data(), sent.size(), stream);
+  file.commit();
+  EXPECT_TRUE(same(scratch.contents(), sent));
+  EXPECT_TRUE(throws(hr::errc::invalid_state, "nothing to commit", [&] { file.commit(); }));
+  EXPECT_TRUE(
+      throws(hr::errc::invalid_state, "only for reading", [&] { file.write(0, sent.data(), 1); }));
+}
+
+TEST(File, AReplacementThatIsNotCommittedLeavesNothing) {
+  const bytes old = random_bytes(99);
+  const scratch_file scratch(old);
+  hr::file::replacing(scratch.path, {.bytes = MiB}).write(0, "new", 3);
+  EXPECT_TRUE(same(scratch.contents(), old));
+  EXPECT_EQ(scratch.files_in_folder(), 1);
+}
+
+TEST(File, AFileThatShrinksUnderAPendingReadIsAnError) {
+  const scratch_file scratch(random_bytes(5 * MiB));
+  guarded_device device(5 * MiB);
+  hr::engine engine;
+  const hr::stream stream;
+  stall held(stream);
+  const hr::transfer reading =
+      engine.read_async(range_at(device.data(), 0, 5 * MiB), hr::file(scratch.path), stream);
+  std::filesystem::resize_file(scratch.path, MiB);
+  held.release();
+  EXPECT_TRUE(throws(hr::errc::io_failure, "data.bin: it has shrunk", [&] { reading.wait(); }));
+  EXPECT_TRUE(round_trips(engine, 3 * MiB, stream));
+}
+
+TEST(File, HostMemoryIsUsedAfterTheStreamsEarlierWork) {
+  const bytes sent = random_bytes((5 * MiB) + 1);
+  bytes host = poisoned(sent.size());
+  const scratch_file scratch;
+  hr::file file(scratch.path, hr::file_mode::update);
+  const hr::stream stream;
+  queue_slow_work(stream);
+  stream.enqueue([&] { std::ranges::copy(sent, host.begin()); });
+  hr::write(file, 3, host.data(), sent.size(), stream);
+  guarded_host back(sent.size(), 1);
+  file.read(back.data(), 3, sent.size());
+  EXPECT_TRUE(back.holds(sent));
+}
+
+TEST(File, BadArgumentsAreRefusedBeforeAnyByteMoves) {
+  const scratch_file scratch(random_bytes(100));
+  hr::file file(scratch.path);
+  guarded_device device(200);
+  bytes host(9);
+  using enum hr::errc;
+  EXPECT_TRUE(throws(invalid_argument, "101 bytes at offset 0 reach beyond 100",
+                     [&] { hr::read(device.data(), file, 0, 101); }));
+  EXPECT_TRUE(throws(invalid_argument, "reach beyond",
+                     [&] { hr::read(device.data(), file, UINT64_MAX, 2); }));
+  EXPECT_TRUE(
+      throws(invalid_state, "only for reading", [&] { hr::write(file, 0, device.data(), 1); }));
+  const std::array mixed{range_at(device.data(), 0, 9)[0], range_at(host.data(), 0, 9)[0]};
+  EXPECT_TRUE(throws(invalid_argument, "one for the host", [&] { hr::read(mixed, file); }));
+  EXPECT_TRUE(device.holds(poisoned(200)));
+  EXPECT_TRUE(throws(io_failure, "Is a directory", [&] { hr::file(scratch.path.parent_path()); }));
+  EXPECT_TRUE(throws(io_failure, "Is a directory",
+                     [&] { std::ignore = hr::file::replacing(scratch.path.parent_path()); }));
+  try {
+    hr::file(scratch.path.parent_path() / "gone");
+    ADD_FAILURE() << "a missing file was opened";
+  } catch (const hr::error& failure) {
+    EXPECT_EQ(failure.cause(), std::errc::no_such_file_or_directory);
+  }
+}
+
+TEST(File, FeedsAPipelineAndTakesItsResults) {
+  const bytes contents = random_bytes(8 + (3 * MiB) + 4);
+  const scratch_file input(contents);
+  const scratch_file output;
+  const hr::file from(input.path);
+  hr::file to = hr::file::replacing(output.path);
+  hr::pipeline copy(hr::file_source<float>(from, 8), hr::file_sink<float>(to));
+  copy.run([](hr::stream_ref stream, std::span<const float> in,
+              std::span<float> out) { hr::copy(out.data(), in.data(), in.size_bytes(), stream); },
+           {.chunk_bytes = MiB});
+  to.commit();
+  EXPECT_TRUE(same(output.contents(), byte_view(contents).subspan(8)));
+  EXPECT_TRUE(throws(hr::errc::invalid_argument, "not whole elements",
+                     [&] { hr::file_source<float>(from, 1); }));
+}
+
+}  // namespace

@@ -9,6 +9,7 @@ nanobind_add_module(headrace_python NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/array_table.cpp
   bindings/batch.cpp
   bindings/fast_path.cpp
+  bindings/files.cpp
   bindings/gil.cpp
   bindings/module.cpp
   bindings/os.cpp
@@ -49,6 +50,9 @@ if(HEADRACE_BUILD_TESTS)
   add_library(emulated_work MODULE tests/emulated_work.cpp)
   target_link_libraries(emulated_work PRIVATE headrace::headrace)
   set_target_properties(emulated_work PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_library(failing_calls MODULE tests/failing_calls.cpp)
+  target_link_libraries(failing_calls PRIVATE ${CMAKE_DL_LIBS})
+  set_target_properties(failing_calls PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   foreach(device emulated cuda)
     headrace_test(python.${device}
       COMMAND ${Python_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/tests

@@ -43,7 +43,7 @@ sub_job simplified(const array_job& job) {
   axes.erase(axes.begin(), axes.begin() + fixed);
   std::erase_if(axes, [](const joint_axis& each) { return each.extent == 1; });
   std::ranges::sort(axes, std::greater(), [&job](const joint_axis& each) {
-    return std::abs(job.dst.device == host ? each.dst_stride : each.src_stride);
+    return std::abs(job.dst.device == host && !job.src_is_file ? each.dst_stride : each.src_stride);
   });
   for (joint_axis each : axes) {
     if (std::ssize(whole.axes) > fixed &&
@@ -100,7 +100,8 @@ void divide(const array_job& job, const sub_job& whole, const array_call& call) 
   auto along = whole.axes.begin();
   std::int64_t step = 1;
   if (whole.axes.size() > hr::dims::most) {
-    along = std::ranges::min_element(first_free, whole.axes.end(), {}, &joint_axis::extent);
+    if (!job.src_is_file)
+      along = std::ranges::min_element(first_free, whole.axes.end(), {}, &joint_axis::extent);
   } else if (bytes > slice_bytes && !whole.axes.empty()) {
     if (along->extent == 1) along = first_free;
     step = std::max<std::int64_t>(1, slice_bytes / (bytes / along->extent));

@@ -34,6 +34,7 @@ struct array_job {
   double scale = 1;
   /// If not empty, the rows of `src` to gather. The caller has checked that they are in range.
   std::span<const std::int64_t> rows{};
+  bool src_is_file = false;  ///< `src` is dense, and each slice of it must be one run in C order.
 };
 
 using array_call = std::function<void(const hr::view& dst, const hr::view& src,

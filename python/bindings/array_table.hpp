@@ -35,6 +35,8 @@ class array_table {
   /// returns the locator for `locate`, and a tuple of probes: functions whose results tell groups
   /// apart. After an exception, `size()` is the index of the object that caused it.
   void read(const nb::list& objects, const nb::callable& locator_and_probes);
+  /// Adds an array that belongs to no object and to no group.
+  void append(array described) { arrays_.push_back(std::move(described)); }
   /// Returns the indices in each group. A group's arrays have the same type, device and probe
   /// results.
   [[nodiscard]] std::vector<indices> groups() const;

@@ -12,6 +12,7 @@
 #include "array_table.hpp"
 #include "batch.hpp"
 #include "fast_path.hpp"
+#include "files.hpp"
 #include "os.hpp"
 #include "protocols.hpp"
 #include "recycling.hpp"
@@ -26,15 +27,22 @@ using raw_piece = std::tuple<std::uintptr_t, std::uintptr_t, std::size_t>;
 using without_gil = nb::call_guard<released_gil>;
 
 void set_error(const hr::error& failure, nb::handle own_type) {
-  if (failure.code() == hr::errc::invalid_argument) {
-    PyErr_SetString(PyExc_ValueError, failure.what());
+  // A path in the message need not be valid UTF-8.
+  const auto message = nb::steal(PyUnicode_DecodeUTF8(
+      failure.what(), std::ssize(std::string_view(failure.what())), "backslashreplace"));
+  if (failure.code() == hr::errc::invalid_argument || failure.code() == hr::errc::invalid_file) {
+    PyErr_SetObject(PyExc_ValueError, message.ptr());
   } else if (failure.code() == hr::errc::out_of_memory) {
-    PyErr_SetString(PyExc_MemoryError, failure.what());
+    PyErr_SetObject(PyExc_MemoryError, message.ptr());
+  } else if (failure.code() == hr::errc::io_failure) {
+    // The number selects the subclass, such as FileNotFoundError.
+    const int number = failure.cause() ? failure.cause().value() : EIO;
+    PyErr_SetObject(PyExc_OSError, nb::make_tuple(number, message).ptr());
   } else {
     const char* code = "device_failure";
     if (failure.code() == hr::errc::invalid_state) code = "invalid_state";
     if (failure.code() == hr::errc::no_device) code = "no_device";
-    const nb::object raised = own_type(failure.what());
+    const nb::object raised = own_type(message);
     raised.attr("code") = code;
     PyErr_SetObject(own_type.ptr(), raised.ptr());
   }
@@ -296,4 +304,5 @@ NB_MODULE(_core, core) {
   binding::bind_arrays(core);
   binding::bind_batch(core);
   binding::bind_fast_path(core);
+  binding::bind_files(core);
 }

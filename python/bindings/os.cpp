@@ -4,7 +4,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
+#include <cstdlib>
 
 namespace binding::os {
 
@@ -18,6 +20,18 @@ void hang() {
 
 bool around_fork(void (*before)(), void (*after)()) noexcept {
   return pthread_atfork(before, after, after) == 0;
+}
+
+void set_exit_failure(bool fails) noexcept {
+  static std::atomic<pid_t> failing_process{0};
+  // glibc lets a handler call `exit` again. The remaining handlers then run with the new status.
+  [[maybe_unused]] static const int registered = on_exit(
+      [](int status, void* /*unused*/) {
+        // NOLINTNEXTLINE(concurrency-mt-unsafe)
+        if (status == EXIT_SUCCESS && failing_process == getpid()) std::exit(EXIT_FAILURE);
+      },
+      nullptr);
+  failing_process = fails ? getpid() : 0;
 }
 
 bool is_readable(std::uintptr_t address) noexcept {

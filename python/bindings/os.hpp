@@ -14,6 +14,9 @@ bool is_main_thread() noexcept;
 /// Has every `fork` call `before`, and then `after` in both processes. False if that failed.
 bool around_fork(void (*before)(), void (*after)()) noexcept;
 
+/// While this is set, an exit status of 0 becomes 1. A forked child starts with it unset.
+void set_exit_failure(bool fails) noexcept;
+
 /// Whether `address` can be read without a fault.
 bool is_readable(std::uintptr_t address) noexcept;
 

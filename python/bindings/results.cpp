@@ -9,17 +9,6 @@
 namespace binding {
 namespace {
 
-template <class Range>
-nb::object tuple_of(const Range& numbers) {
-  auto made = nb::steal(PyTuple_New(std::ssize(numbers)));
-  if (!made.is_valid()) throw nb::python_error();
-  Py_ssize_t n = 0;
-  for (const std::int64_t each : numbers) {
-    PyTuple_SET_ITEM(made.ptr(), n++, nb::int_(each).release().ptr());
-  }
-  return made;
-}
-
 /// Faulting in huge pages is a third faster. NumPy asks for them itself, but PyTorch does not.
 void ask_for_huge_pages(const array& fresh) {
   const auto [low, high] = fresh.span();

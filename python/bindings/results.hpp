@@ -15,6 +15,17 @@ namespace nb = nanobind;
 /// anyway.
 inline constexpr std::int64_t worth_recycling_bytes = std::int64_t{32} * 1024 * 1024;
 
+template <class Range>
+nb::object tuple_of(const Range& numbers) {
+  auto made = nb::steal(PyTuple_New(std::ssize(numbers)));
+  if (!made.is_valid()) throw nb::python_error();
+  Py_ssize_t n = 0;
+  for (const std::int64_t each : numbers) {
+    PyTuple_SET_ITEM(made.ptr(), n++, nb::int_(each).release().ptr());
+  }
+  return made;
+}
+
 /// Allocates the results of a call, one after the other.
 class result_maker {
  public:

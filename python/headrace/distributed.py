@@ -1,20 +1,23 @@
-"""Uploads for `torch.distributed` jobs, where each rank has its own GPU, link and engine."""
+"""Transfers for `torch.distributed` jobs, where each rank has its own GPU, link and engine."""
 
 import bisect
 import contextlib
 import hashlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from . import _core, _dtypes, _frameworks, _ordering
 from ._devices import HOST, parse_device
 from ._execute.move import Move
 from ._frameworks import GpuLike
+from ._functions.load import Like, PathLike, Selection, open_checkpoint
+from ._functions.stager import Stager
 from ._functions.transfers import to_device
+from ._ordering import DeviceBatch
 from ._streams import LEGACY_STREAM
 
-__all__ = ["replicate"]
+__all__ = ["Stager", "load", "replicate"]
 
 _ROUND_BYTES = 256 * 2**20  # The size of the all-gather buffer in GPU memory.
 _Piece = tuple[int, int, int]  # The destination address, source address and byte count.
@@ -29,46 +32,109 @@ def replicate(x: Any, group: Any = None, *, device: Any = None, like: GpuLike = 
 
     `device` defaults to the GPU that the group is bound to, or else to the current GPU.
     """
+    with _on_own_device(group, device) as gpu:
+        if gpu == HOST:
+            with _failing_together(group):
+                on_host = to_device(x, device, like=like)
+            _check_agreement("on the host", group)
+            return on_host
+        with _failing_together(group):
+            move = Move(x, gpu, like=_frameworks.for_results(like, on_host=False))
+            pieces = _Pieces(move.take_pieces(gpu))
+            gathering = _Gathering(pieces, group, gpu, move.batches.get(gpu))
+        _check_agreement(_fingerprint(move, pieces), group)
+        gathering.run(lambda mine: _copy(mine, gathering.stream, gpu))
+        return move.finish()
+
+
+def load(
+    path: PathLike,
+    group: Any = None,
+    *,
+    device: Any = None,
+    keys: Iterable[str] | None = None,
+    like: Like = None,
+) -> Any:
+    """Like `headrace.load`, for a checkpoint that every rank of `group` wants.
+
+    Each rank reads only its share of the bytes, and gets the rest from the other GPUs. All ranks
+    must call this function. If their checkpoints differ in names, types or shapes, or one rank
+    cannot read its share, every rank raises an exception. `device` is as for `replicate`.
+    """
+    with _on_own_device(group, device) as gpu, contextlib.ExitStack() as opened:
+        with _failing_together(group):
+            selection = Selection(opened.enter_context(open_checkpoint(path)), keys)
+            planned = selection.plan(gpu, None, like)
+            pieces = _Pieces(planned.take_pieces())
+            gathering = _Gathering(pieces, group, gpu, planned.batches.get(gpu))
+        layouts = [(each.name, each.dtype.name, each.shape) for each in planned.sources.objects]
+        _check_agreement(_hashed((layouts, pieces.starts)), group)
+
+        def read(mine: list[_Piece]) -> None:
+            with _failing_together(group):
+                planned.read_pieces(mine, gpu, gathering.stream)
+            _check_agreement("read", group)
+
+        gathering.run(read)
+        with _failing_together(group):
+            results = planned.run(lambda _: None)
+        _check_agreement("loaded", group)
+        return selection.nest_of(results)
+
+
+@contextlib.contextmanager
+def _on_own_device(group: Any, device: Any) -> Iterator[int]:
+    """Makes this rank's GPU current, and gives its number, or `HOST`."""
     import torch
     import torch.distributed as dist
 
-    rank, ranks = dist.get_rank(group), dist.get_world_size(group)
-    if rank < 0:
+    if dist.get_rank(group) < 0:
         raise ValueError("this process is not a member of the group")
     with _failing_together(group):
         bound = getattr(group or dist.group.WORLD, "bound_device_id", None)
         gpu = _frameworks.resolve_device(bound if parse_device(device) is None else device)
-        on_host = to_device(x, device, like=like) if gpu == HOST else None
-    if gpu == HOST:
-        _check_agreement("on the host", group)
-        return on_host
-    tensors = _frameworks.named("torch")
-    with contextlib.nullcontext() if _core.is_emulated() else torch.cuda.device(gpu):
-        with _failing_together(group):
-            move = Move(x, gpu, like=_frameworks.for_results(like, on_host=False))
-            pieces = _Pieces(move.take_pieces(gpu))
-            share = _round_up(min(pieces.bytes, _ROUND_BYTES), 256 * ranks) // ranks
-            buffer, memory = tensors.new((share * ranks,), _dtypes.NAMED["uint8"], gpu)
-        _check_agreement(_fingerprint(move, pieces), group)
+    is_real = gpu != HOST and not _core.is_emulated()
+    with torch.cuda.device(gpu) if is_real else contextlib.nullcontext():
+        yield gpu
 
-        stream = [*tensors.current_streams(gpu), LEGACY_STREAM][0]
-        if gpu in move.batches:
-            _ordering.record_event(move.batches[gpu].stream, gpu).precede(stream, gpu)
-        for start in range(0, pieces.bytes, share * ranks or 1):
-            size = min(share * ranks, pieces.bytes - start)
-            share = _round_up(size, 256 * ranks) // ranks
-            mine = pieces.between(
-                start + rank * share, min(start + (rank + 1) * share, start + size)
-            )
-            base = memory.address - start
-            _copy([(base + at, src, n) for at, (_, src, n) in mine], stream, gpu)
-            gathered = buffer[: share * ranks]
-            dist.all_gather_into_tensor(
-                gathered, gathered[rank * share : (rank + 1) * share], group
-            )
-            whole = pieces.between(start, start + size)
-            _copy([(dst, base + at, n) for at, (dst, _, n) in whole], stream, gpu)
-        return move.finish()
+
+class _Gathering:
+    """Completes copies on every rank, of which each rank makes only a share itself.
+
+    The constructor allocates, and so may fail. `earlier` is the batch that orders the destinations.
+    """
+
+    def __init__(
+        self, pieces: "_Pieces", group: Any, gpu: int, earlier: DeviceBatch | None
+    ) -> None:
+        import torch.distributed as dist
+
+        self._pieces, self._group, self._gpu = pieces, group, gpu
+        self._rank, self._ranks = dist.get_rank(group), dist.get_world_size(group)
+        self._round_bytes = _round_up(min(pieces.bytes, _ROUND_BYTES), 256 * self._ranks)
+        tensors = _frameworks.named("torch")
+        self._buffer, self._memory = tensors.new((self._round_bytes,), _dtypes.NAMED["uint8"], gpu)
+        self.stream = LEGACY_STREAM
+        if earlier is not None:
+            self.stream = [*tensors.current_streams(gpu), LEGACY_STREAM][0]
+            _ordering.record_event(earlier.stream, gpu).precede(self.stream, gpu)
+
+    def run(self, make_copies: Callable[[list[_Piece]], None]) -> None:
+        """In each round, `make_copies` gets this rank's share, and copies it on `stream`."""
+        import torch.distributed as dist
+
+        pieces, rank, ranks = self._pieces, self._rank, self._ranks
+        for start in range(0, pieces.bytes, self._round_bytes or 1):
+            end = min(start + self._round_bytes, pieces.bytes)
+            share = _round_up(end - start, 256 * ranks) // ranks
+            mine = pieces.between(start + rank * share, min(start + (rank + 1) * share, end))
+            base = self._memory.address - start
+            make_copies([(base + at, src, n) for at, (_, src, n) in mine])
+            gathered = self._buffer[: share * ranks]
+            own = gathered[rank * share : (rank + 1) * share]
+            dist.all_gather_into_tensor(gathered, own, self._group)
+            whole = pieces.between(start, end)
+            _copy([(dst, base + at, n) for at, (dst, _, n) in whole], self.stream, self._gpu)
 
 
 class _Pieces:
@@ -106,8 +172,11 @@ def _fingerprint(move: Move, pieces: _Pieces) -> str:
     groups = [
         (each.members, each.traits.element_type.name, each.device < 0) for each in sources.groups
     ]
-    text = repr((move.nest.outline(), layouts, move.ties, groups, pieces.starts))
-    return hashlib.sha256(text.encode()).hexdigest()
+    return _hashed((move.nest.outline(), layouts, move.ties, groups, pieces.starts))
+
+
+def _hashed(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()
 
 
 @contextlib.contextmanager

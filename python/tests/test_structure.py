@@ -11,7 +11,16 @@ from headrace import _core
 PACKAGE = Path(__file__).parents[1] / "headrace"
 SOURCES = sorted(PACKAGE.rglob("*.py"))
 # From the bottom up. Any other module is below all of these.
-LAYERS = ["_frameworks", "_ordering", "_plan", "_execute", "_functions", "distributed", "bench"]
+LAYERS = [
+    "_frameworks",
+    "_ordering",
+    "_plan",
+    "_formats",
+    "_execute",
+    "_functions",
+    "distributed",
+    "bench",
+]
 
 
 def layer_of(module: str) -> int:

@@ -9,6 +9,7 @@ import threading
 import time
 import types
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -193,7 +194,7 @@ def test_the_thread_that_receives_batches_ends_with_the_workers(steps, persisten
 def test_a_break_with_much_data_on_its_way_leaves_no_thread_or_descriptor():
     def in_use():
         time.sleep(0.1)
-        return threading.active_count(), len(os.listdir("/proc/self/fd"))
+        return threading.active_count(), len(list(Path("/proc/self/fd").iterdir()))
 
     counts = []
     for _ in range(4):

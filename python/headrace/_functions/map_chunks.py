@@ -78,7 +78,7 @@ def map_chunks(
     download_stream = None if gpu == HOST else side_stream(gpu, "down")
     downloads: collections.deque[tuple[Future[Any], Future[Any], int]] = collections.deque()
     checker = ResultChecker(allocates=out is None)
-    with ProgressBar(rows, shown=progress) as bar:
+    with ProgressBar(rows, "rows", shown=progress) as bar:
         try:
             for chunk in row_ranges:
                 # This context makes `gpu` the framework's current device while `fn` runs.

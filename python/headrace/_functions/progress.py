@@ -1,4 +1,4 @@
-"""The progress bar of `map_chunks`."""
+"""The progress bar of `map_chunks` and `load`."""
 
 import sys
 import time
@@ -7,8 +7,8 @@ import time
 class ProgressBar:
     """Redraws one line on standard error, ten times a second at most."""
 
-    def __init__(self, rows: int, *, shown: bool) -> None:
-        self._rows = rows
+    def __init__(self, total: int, unit: str, *, shown: bool) -> None:
+        self._total, self._unit = total, unit
         self._shown = shown
         self._start = time.monotonic()
         self._next = 0.0
@@ -23,10 +23,10 @@ class ProgressBar:
 
     def show(self, done: int) -> None:
         seconds = time.monotonic() - self._start
-        if not self._shown or (seconds < self._next and done < self._rows):
+        if not self._shown or (seconds < self._next and done < self._total):
             return
         self._next = seconds + 0.1
-        percent = 100 * done // self._rows if self._rows else 100
+        percent = 100 * done // self._total if self._total else 100
         bar = "#" * (percent // 4)
-        line = f"{percent:3}% [{bar:25}] {done:,} of {self._rows:,} rows, {seconds:.1f} s"
+        line = f"{percent:3}% [{bar:25}] {done:,} of {self._total:,} {self._unit}, {seconds:.1f} s"
         print("\r" + line, end="", file=sys.stderr, flush=True)

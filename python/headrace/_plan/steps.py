@@ -115,9 +115,18 @@ def steps_to_new_arrays(
 
 
 def steps_to_outs(
-    sources: Arrays, outs: Arrays, device: int | None, cast: CastRule, like: Framework | None
+    sources: Arrays,
+    outs: Arrays,
+    device: int | None,
+    cast: CastRule,
+    like: Framework | None,
+    *,
+    anywhere: bool = False,
 ) -> list[Step]:
-    """Plans a call that fills `out`. If `device` is None, `out` may be on any GPU."""
+    """Plans a call that fills `out`.
+
+    If `device` is None, `out` may be on any GPU, and with `anywhere` also on the host.
+    """
     for source in sources.groups:
         if source.traits.tracked:
             with sources.path_in_errors(source.members[0]):
@@ -144,7 +153,9 @@ def steps_to_outs(
                 and may_wrap(source.traits.element_type, out.traits.element_type),
                 by_field=out.device == HOST and has_gaps(out.traits.element_type),
             )
-            if problem := _out_mismatch(step, outs, device, wanted, like):
+            if problem := _out_mismatch(
+                step, outs, step.device if anywhere else device, wanted, like
+            ):
                 raise ValueError(f"{outs.path(members[0])} {problem}")
             with sources.path_in_errors(members[0]):
                 if out.traits.opaque and out.framework is not source.framework:

@@ -82,6 +82,7 @@ add_library(headrace_objects OBJECT
   copies/file/file_copy.cpp
   copies/file/file_side.cpp
   copies/file/open_file.cpp
+  copies/file/pinned_read.cpp
   copies/file/safetensors.cpp
   copies/file/safetensors_header.cpp
   copies/piece_queue.cpp

@@ -59,6 +59,8 @@ struct gpu_info {
   bool coherent_host = false;     ///< The GPU reaches pageable memory at full speed, as on GH200.
   /// Whether a command that has to wait holds up all those issued after it, on any stream.
   bool serves_in_issue_order = false;
+  /// Whether a read-only mapping of a file can be pinned, and is then safe from a truncation.
+  bool pins_files = false;
 };
 
 struct context {

@@ -25,6 +25,12 @@ inline constexpr std::errc file_ended = std::errc::no_message_available;
 /// The calling thread's `errno`.
 std::error_code last_system_error() noexcept;
 
+struct unmap_file {
+  std::size_t bytes = 0;
+  void operator()(std::byte* data) const noexcept;
+};
+using file_mapping = std::unique_ptr<std::byte, unmap_file>;
+
 /// Owns a file descriptor.
 class descriptor {
  public:
@@ -55,18 +61,16 @@ class descriptor {
   /// Tells the system to start writing a range to the disk.
   void start_writeback(extent range) const noexcept;
 
+  /// Maps a range that starts at a page, for the GPU to read. The CPU must not: it could get
+  /// SIGBUS. Null if the system refuses.
+  [[nodiscard]] file_mapping map_for_pinning(extent range) const noexcept;
+
   [[nodiscard]] std::error_code read(extent range, std::byte* dst) const noexcept;
   [[nodiscard]] std::error_code write(extent range, const std::byte* src) const noexcept;
 
  private:
   int number_;
 };
-
-struct unmap_file {
-  std::size_t bytes = 0;
-  void operator()(std::byte* data) const noexcept;
-};
-using file_mapping = std::unique_ptr<std::byte, unmap_file>;
 
 /// Reads the ranges of a file that the page cache lacks. Direct I/O takes a tenth of the CPU time
 /// of a buffered read, and evicts nothing from the cache.

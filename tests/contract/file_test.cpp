@@ -115,6 +115,39 @@ TEST_P(FileRoute, ConvertsSwapsAndTransposes) {
   expect_conversion<std::int16_t, float>(reader, writer);
 }
 
+TEST(File, OneThreadReadsACachedFileByPinningItAndStagesIfThatIsRefused) {
+  if (hr::is_emulated()) emulation().pins_files = true;
+  hr::engine engine({.threads = 1});
+  if (hr::is_emulated()) emulation().pins_files = false;
+  const bytes contents = random_bytes((66 * MiB) + 3);
+  const byte_view expected = byte_view(contents).subspan(7);
+  const scratch_file scratch(contents);
+  const hr::stream stream;
+  const std::size_t pinned_before = hr::stats().pinned_bytes;
+  const auto read_all = [&] {
+    guarded_device device(expected.size(), 1);
+    std::vector<hr::file_array> arrays;
+    for (std::size_t at = 0; at < expected.size();
+         at += static_cast<std::size_t>(arrays.back().memory.shape()[0])) {
+      const std::size_t size = arrays.size() % 9 == 0 ? (20 * MiB) + 1 : 99'999;
+      arrays.push_back(
+          range_at(device.data() + at, 7 + at, std::min(size, expected.size() - at))[0]);
+    }
+    queue_slow_work(stream);
+    engine.read(arrays, hr::file(scratch.path), stream);
+    stream.synchronize();
+    EXPECT_TRUE(device.holds(expected));
+  };
+  read_all();
+  EXPECT_EQ(hr::stats().pinned_bytes, pinned_before);
+  if (!hr::is_emulated()) return;  // Linux may refuse the pin, for some file systems.
+  EXPECT_EQ(engine.stats().direct_bytes, expected.size());
+  emulation().pin_limit = emulation().pinned_bytes() + (40 * MiB);
+  read_all();
+  emulation().pin_limit = SIZE_MAX;
+  EXPECT_EQ(engine.stats().staged_bytes, expected.size());
+}
+
 TEST(File, AReadFollowsAPendingWriteOnAnotherStream) {
   const bytes sent = random_bytes(3 * MiB);
   guarded_device source(sent);

@@ -108,6 +108,7 @@ void on_emulation::TearDown() {
   emulation().stream_memory_ops = true;
   emulation().coherent_host = false;
   emulation().serves_in_issue_order = false;
+  emulation().pins_files = false;
   emulation().kernels_load = true;
 }
 

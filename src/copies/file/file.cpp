@@ -8,6 +8,7 @@
 #include "copies/copy_call.hpp"
 #include "copies/file/file_copy.hpp"
 #include "copies/file/file_side.hpp"
+#include "copies/file/pinned_read.hpp"
 #include "engine/ordering.hpp"
 
 namespace headrace {
@@ -76,6 +77,7 @@ transfer copy_file(const copy_call& call, const file& opened, direction dir,
     ready.managed = std::ranges::any_of(copy.pairs, [](const checked_pair& each) {
       return each.device_memory.kind == memory_kind::managed;
     });
+    if (try_read_by_pinning(copy, engine_for(call.chosen, gpu), ready, scope)) return transfer();
     return call.submit(gpu, ready, make_file_parts(copy));
   });
 }

@@ -46,7 +46,8 @@ class cuda_driver final : public driver {
             attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, gpu) != 0,
         .serves_in_issue_order = gpus_are_behind_wddm() ||
                                  attribute(CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT, gpu) < 2 ||
-                                 environment("CUDA_DEVICE_MAX_CONNECTIONS") == "1"};
+                                 environment("CUDA_DEVICE_MAX_CONNECTIONS") == "1",
+        .pins_files = attribute(CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, gpu) != 0};
   }
 
   pointer_info describe(const void* address) override {

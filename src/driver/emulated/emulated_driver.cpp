@@ -54,7 +54,8 @@ class emulation final : public emulated_driver {
     return {.pci_address = "emulated",
             .stream_memory_ops = stream_memory_ops,
             .coherent_host = coherent_host,
-            .serves_in_issue_order = serves_in_issue_order};
+            .serves_in_issue_order = serves_in_issue_order,
+            .pins_files = pins_files};
   }
 
   pointer_info describe(const void* address) override {

@@ -18,10 +18,11 @@ class emulated_driver : public driver {
   std::atomic<std::int64_t> calls_until_fault{0};
   /// Pins that would take the total past this are refused.
   std::atomic<std::size_t> pin_limit{std::numeric_limits<std::size_t>::max()};
-  /// The next three set the fields of `gpu_info`, so only engines made afterwards see a change.
+  /// The next four set the fields of `gpu_info`, so only engines made afterwards see a change.
   std::atomic<bool> stream_memory_ops{true};
   std::atomic<bool> coherent_host{false};
   std::atomic<bool> serves_in_issue_order{false};
+  std::atomic<bool> pins_files{false};  ///< This device reads with the CPU, so it could get SIGBUS.
   /// Whether loading kernels succeeds. It affects only contexts that have not tried yet.
   std::atomic<bool> kernels_load{true};
 

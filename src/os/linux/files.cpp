@@ -78,6 +78,12 @@ void descriptor::start_writeback(extent range) const noexcept {
                   SYNC_FILE_RANGE_WRITE);
 }
 
+file_mapping descriptor::map_for_pinning(extent range) const noexcept {
+  void* const mapped = mmap(nullptr, range.size, PROT_READ, MAP_SHARED | MAP_POPULATE, number_,
+                            static_cast<off_t>(range.offset));
+  return {mapped == MAP_FAILED ? nullptr : static_cast<std::byte*>(mapped), {.bytes = range.size}};
+}
+
 std::error_code descriptor::read(extent range, std::byte* dst) const noexcept {
   return move_whole(range.size, [&](std::size_t done) {
     return pread(number_, dst + done, range.size - done, static_cast<off_t>(range.offset + done));

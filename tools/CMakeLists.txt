@@ -60,6 +60,7 @@ target_link_libraries(tool_cuda PUBLIC CUDA::cudart_static PRIVATE tool_librarie
 
 add_executable(headrace_cli
   cli/main.cpp
+  doctor/disk.cpp
   doctor/doctor.cpp
   doctor/probes.cpp
   doctor/traffic.cpp

@@ -20,6 +20,11 @@ class Doctor(InFolder):
         self.assertEqual((report["format"], report["gpus"]), (1, []))
         self.assertRegex(report["findings"][0]["evidence"], "driver|no CUDA-capable device")
         self.assertGreater(report["host"]["memory_bytes"], 0)
+        self.assertRegex(
+            run.stdout, r"Disk +[\d.]+ [MG]B/s cold read, [\d.]+ [MG]B/s durable write"
+        )
+        self.assertGreater(report["host"]["disk"]["bytes_per_second"]["write"], 0)
+        self.assertEqual([each.name for each in Path().iterdir()], ["out.json"])
 
     @no_gpu
     def test_each_rank_has_its_share_of_the_cpus_and_its_own_file(self):

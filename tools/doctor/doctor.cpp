@@ -12,6 +12,7 @@
 #include "common/files.hpp"
 #include "common/gpu.hpp"
 #include "common/text.hpp"
+#include "doctor/disk.hpp"
 #include "doctor/host.hpp"
 #include "doctor/output.hpp"
 #include "doctor/probes.hpp"
@@ -100,6 +101,12 @@ void run(const options& chosen) {
   for (const int threads : thread_counts(info.host.usable_cpus)) {
     const auto pause = [] { std::this_thread::sleep_for(std::chrono::milliseconds(200)); };
     info.host.copy_speed.push_back({.threads = threads, .value = traffic.run(threads, pause)});
+  }
+  progress("measuring the disk");
+  try {
+    info.host.disk = measure_disk(info.host);
+  } catch (const std::runtime_error& problem) {
+    info.missing.push_back(fmt::format("the disk ({})", problem.what()));
   }
   for (const int number : gpus) {
     progress(fmt::format("measuring GPU {}", number));

@@ -19,6 +19,12 @@ struct thread_sample {
   double value = 0;
 };
 
+struct disk_speeds {
+  std::string folder;
+  double read = 0;   ///< Of a file that is not in the page cache.
+  double write = 0;  ///< Until the disk has the data.
+};
+
 struct host_info {
   std::string name;
   std::string cpu;
@@ -41,6 +47,7 @@ struct host_info {
   /// CUDA_DEVICE_MAX_CONNECTIONS is 1.
   bool one_connection = false;
   std::vector<thread_sample> copy_speed;
+  std::optional<disk_speeds> disk;
 };
 
 struct pcie_info {

@@ -24,6 +24,11 @@ json series_json(const std::vector<thread_sample>& values, const char* unit) {
   return list;
 }
 
+json disk_json(const disk_speeds& disk) {
+  return {{"folder", disk.folder},
+          {"bytes_per_second", {{"read", disk.read}, {"write", disk.write}}}};
+}
+
 json host_json(const host_info& host) {
   return {{"name", host.name},
           {"cpu", or_null(host.cpu)},
@@ -39,7 +44,8 @@ json host_json(const host_info& host) {
           {"memory_limit_bytes", or_null(host.memory_limit_bytes)},
           {"huge_pages", or_null(host.huge_pages)},
           {"wsl", host.wsl},
-          {"memcpy", series_json(host.copy_speed, "bytes_per_second")}};
+          {"memcpy", series_json(host.copy_speed, "bytes_per_second")},
+          {"disk", host.disk ? disk_json(*host.disk) : json()}};
 }
 
 json measured_json(const gpu_measurements& measured) {

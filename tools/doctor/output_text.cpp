@@ -44,10 +44,17 @@ std::string host_text(const host_info& host) {
     memory += " of a limit of " + bytes_text(host.memory_limit_bytes);
   }
   if (!host.huge_pages.empty()) memory += "; huge pages: " + host.huge_pages;
-  return paragraph("Host ", host.cpu.empty() ? host.name : host.name + ": " + host.cpu) +
-         row("CPUs", cpus) + row("Memory", memory) +
-         (host.copy_speed.empty() ? ""
-                                  : row("memcpy, by threads", series(host.copy_speed, speed_text)));
+  std::string text =
+      paragraph("Host ", host.cpu.empty() ? host.name : host.name + ": " + host.cpu) +
+      row("CPUs", cpus) + row("Memory", memory);
+  if (!host.copy_speed.empty())
+    text += row("memcpy, by threads", series(host.copy_speed, speed_text));
+  if (host.disk) {
+    text += row("Disk",
+                fmt::format("{} cold read, {} durable write, in {}", speed_text(host.disk->read),
+                            speed_text(host.disk->write), host.disk->folder));
+  }
+  return text;
 }
 
 std::string gpu_text(const host_info& host, const gpu_info& gpu) {

@@ -48,6 +48,13 @@ def test_the_everyday_cases_check_their_bytes(tmp_path):
 
 
 @emulated
+def test_the_file_cases_check_their_bytes(tmp_path):
+    ran = bench("--device", "emulated", "--group", "files", "--json", tmp_path / "run.json")
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert len(json.loads((tmp_path / "run.json").read_text())["cases"]) >= 10
+
+
+@emulated
 def test_the_sweep_has_the_same_sizes_in_both_languages(tmp_path):
     options = ("--device=emulated", "--cores=1", "--host=idle", "--json", tmp_path / "run.json")
     ran = bench(*options, module="headrace.bench.sweep")

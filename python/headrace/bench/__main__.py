@@ -12,7 +12,7 @@ import headrace as hr
 
 from .. import _core
 from . import results_file
-from .host import run_benchmark
+from .host import few_cores, run_benchmark
 from .measure import Result, measure
 
 # Each case's module, function and arguments. The function yields one `Case`, or raises ImportError
@@ -63,10 +63,25 @@ _SWEEP: dict[str, tuple[Any, ...]] = {
     for power in (0, 8, 12, 14, 16, 17, 18, 20, 22, 24, 26, 28, 30)
     for way in ("up", "down")
 }
-GROUPS = {"default": _DEFAULT, "everyday": _EVERYDAY, "sweep": _SWEEP}
-CASES = _DEFAULT | _EVERYDAY | _SWEEP
+_FILES: dict[str, tuple[Any, ...]] = {
+    "load-cached-2GiB": ("file_cases", "load_cached", "bfloat16", "link", "peer"),
+    "load-cached-4-cores-2GiB": ("file_cases", "load_cached", "bfloat16", "peer"),
+    "load-cached-one-core-2GiB": ("file_cases", "load_cached", "bfloat16", "framework"),
+    "load-cold-2GiB": ("file_cases", "load_cold"),
+    "load-16384x128KiB": ("file_cases", "load_cached", "experts", "link"),
+    "load-f32-to-bf16-2GiB": ("file_cases", "load_cached", "float32", "link"),
+    "save-2GiB": ("file_cases", "save", True),
+    "save-not-durable-2GiB": ("file_cases", "save", False),
+    "save-async-pause-2GiB": ("file_cases", "save_async_pause"),
+    "dcp-stage-2GiB": ("file_cases", "dcp_stage"),
+    "from-pretrained-2GiB": ("file_cases", "from_pretrained"),
+}
+GROUPS = {"default": _DEFAULT, "everyday": _EVERYDAY, "sweep": _SWEEP, "files": _FILES}
+CASES = _DEFAULT | _EVERYDAY | _SWEEP | _FILES
 # These cases run in a process of their own, which has these environment variables from its start.
 _VARIABLES = {"torch-up-omp-bound-256MiB": {"OMP_PROC_BIND": "true"}}
+# These cases run in a process of their own, which is bound to this many cores.
+_CORES = {"load-cached-4-cores-2GiB": 4, "load-cached-one-core-2GiB": 1}
 
 
 def device_name() -> str:
@@ -84,6 +99,7 @@ def describe(size: int, result: Result) -> str:
     ours = result.seconds["headrace"]
     ratios = (
         f"{name} {seconds / ours:.2f}x"
+        + (f" ({result.fastest[name]})" if name in result.fastest else "")
         for name, seconds in result.seconds.items()
         if name != "headrace"
     )
@@ -92,11 +108,14 @@ def describe(size: int, result: Result) -> str:
 
 def measure_case(name: str) -> tuple[int, Result]:
     """Returns the case's bytes and its result. Raises ImportError to skip the case."""
-    if not (variables := _VARIABLES.get(name, {})).items() <= os.environ.items():
-        command = [sys.executable, "-m", __package__, "--case", name]
-        for found in run_benchmark(command, variables)["cases"]:
+    variables, allowed = _VARIABLES.get(name, {}), len(os.sched_getaffinity(0))
+    cores = _CORES.get(name, allowed)
+    if cores < allowed or not variables.items() <= os.environ.items():
+        with few_cores(cores):
+            run = run_benchmark([sys.executable, "-m", __package__, "--case", name], variables)
+        for found in run["cases"]:
             return found["bytes"], Result(*(found[field] for field in Result._fields))
-        raise ImportError("it needs PyTorch")
+        raise ImportError("it needs a package that is not installed")
     module, function, *arguments = CASES[name]
     make = getattr(importlib.import_module(f"{__package__}.{module}"), function)
     with contextlib.contextmanager(make)(*arguments) as case:
@@ -112,7 +131,7 @@ def run_case(name: str) -> dict[str, Any] | None:
         return None
     except Exception as failure:  # The other cases are still worth their results.
         print(f"{name:30}FAILED: {failure!r}", flush=True)
-        size, result = 0, Result(False, {}, None)
+        size, result = 0, Result(False, {}, None, {})
     else:
         print(f"{name:30}{describe(size, result)}", flush=True)
     return {"name": name, "bytes": size, **result._asdict()}

@@ -32,6 +32,7 @@ class Result(NamedTuple):
     verified: bool
     seconds: dict[str, float]
     cpu_seconds: float | None
+    fastest: dict[str, str]  # The variant whose time stands for each contender that has variants.
 
 
 def measure(case: Case, rounds: int) -> Result:
@@ -63,11 +64,15 @@ def measure(case: Case, rounds: int) -> Result:
                 kept += results
     gc.unfreeze()
     if rounds == 0:
-        return Result(verified, {}, None)
+        return Result(verified, {}, None, {})
     seconds: dict[str, float] = {}
+    fastest: dict[str, str] = {}
     for name, taken in times.items():
         walls = [wall for wall, _ in taken]
         typical = statistics.fmean(walls) if case.mean else statistics.median(walls)
-        label = name.partition(":")[0]
-        seconds[label] = min(typical, seconds.get(label, typical))
-    return Result(verified, seconds, statistics.median(cpu for _, cpu in times["headrace"]))
+        label, _, variant = name.partition(": ")
+        if typical <= seconds.get(label, typical):
+            seconds[label] = typical
+            fastest |= {label: variant} if variant else {}
+    cpu_seconds = statistics.median(cpu for _, cpu in times["headrace"])
+    return Result(verified, seconds, cpu_seconds, fastest)

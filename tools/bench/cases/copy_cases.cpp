@@ -123,7 +123,7 @@ measurement download_fresh(environment& env, std::size_t bytes) {
 }
 
 measurement upload_file(environment& env, std::size_t bytes) {
-  const open_file file = make_scratch_file({env.source.data(), bytes});
+  const open_file file = make_scratch_file({std::span<const std::byte>(env.source.data(), bytes)});
   return env.compare(file_uploaders(env, file, 0, bytes), {.rounds = 3});
 }
 

@@ -44,18 +44,19 @@ open_file open_input(const std::string& path) {
   return file;
 }
 
-open_file make_scratch_file(std::span<const std::byte> contents) {
+open_file make_scratch_file(const std::vector<std::span<const std::byte>>& contents) {
   std::string path = fs::temp_directory_path() / "headrace-bench-XXXXXX";
   const int descriptor = mkstemp(path.data());
   if (descriptor < 0) fail_to("create", path);
   unlink(path.c_str());
   open_file file{.handle = {fdopen(descriptor, "w+b"), {}}, .path = path};
   if (!file.handle) fail_to("create", path);
-  if (std::fwrite(contents.data(), 1, contents.size(), file.handle.get()) != contents.size() ||
-      std::fflush(file.handle.get()) != 0) {
-    fail_to("write", path);
+  for (const std::span each : contents) {
+    if (std::fwrite(each.data(), 1, each.size(), file.handle.get()) != each.size())
+      fail_to("write", path);
+    file.bytes += each.size();
   }
-  file.bytes = contents.size();
+  if (std::fflush(file.handle.get()) != 0) fail_to("write", path);
   fdatasync(descriptor);  // Otherwise the kernel would write the file back during the measurements.
   return file;
 }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "common/files.hpp"
 
@@ -23,6 +24,6 @@ struct open_file {
 open_file open_input(const std::string& path);
 
 /// Writes an unlinked file in the temporary folder. Its contents stay in the page cache.
-open_file make_scratch_file(std::span<const std::byte> contents);
+open_file make_scratch_file(const std::vector<std::span<const std::byte>>& contents);
 
 }  // namespace bench

@@ -12,6 +12,7 @@ void options(std::string_view input);
 void machine(std::string_view input);
 void budget(std::string_view input);
 void trace(std::string_view input);
+void safetensors(std::string_view input);
 void spool(std::string_view input);
 
 inline void require(bool holds, const char* promise, const std::string& detail = "") {

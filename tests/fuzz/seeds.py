@@ -21,6 +21,12 @@ MACHINE = (
     "0-3,8|5|1|4|||0|4(x2),3|2|0::/a\n2:cpu:/\n|MemTotal: 4096 kB\nMemAvailable: 99 kB\n|max 100000"
     "|350000 100000|0-7,9|65536|anon 4096\n|-1|100000|always [never]|1|16.0 GT/s PCIe|16"
 )
+SAFETENSORS = {
+    "__metadata__": {"format": "pt"},
+    "a": {"dtype": "F32", "shape": [2, 3], "data_offsets": [3, 27], "more": [{"x": 1.5}, None]},
+    "b": {"dtype": "F4", "shape": [6], "data_offsets": [0, 3]},
+    "c": {"dtype": "BF16", "shape": [0, 9], "data_offsets": [3, 3]},
+}
 
 
 def shortened(trace: dict) -> dict:
@@ -70,6 +76,7 @@ def main(folder: Path) -> None:
         "budget": [bytes(range(32))],
         "trace": [json.dumps(each, separators=(",", ":")).encode() for each in traces],
         "spool": [spool_of(each) for each in traces],
+        "safetensors": [bytes([27]) + json.dumps(SAFETENSORS).encode()],
     }
     for target, inputs in seeds.items():
         (folder / target).mkdir(parents=True, exist_ok=True)

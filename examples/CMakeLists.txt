@@ -1,4 +1,4 @@
-foreach(example 01_round_trip 02_shapes)
+foreach(example 01_round_trip 02_shapes 07_files)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE headrace::headrace)
 endforeach()

@@ -4,6 +4,7 @@ import collections
 import json
 import os
 import stat
+import subprocess
 import threading
 from pathlib import Path
 
@@ -294,3 +295,17 @@ def test_the_stager_saves_the_values_at_the_call(tmp_path):
     dcp.load(state, checkpoint_id=tmp_path)
     assert_same_tensors(model.state_dict(), expected)
     assert state["seen"] == [1]
+
+
+def test_the_examples_resume_training_and_copy_its_weights(path):
+    example = Path(__file__).parents[2] / "examples/08_checkpoints.py"
+    code = f"""
+        import runpy, sys
+        sys.argv[1:] = [{str(path)!r}]
+        runpy.run_path({str(example)!r}), runpy.run_path({str(example)!r})
+    """
+    assert python(code).stdout.splitlines()[-1] == "Trained from step 30 to step 60."
+    program, raw = Path(hr.__file__).with_name("bin") / "07_files", path.with_name("raw.bin")
+    subprocess.run([program, path, raw], check=True)
+    tensors = hr.load(path, keys=hr.load_header(path).tensors).values()
+    assert bool(raw.read_bytes() == b"".join(map(bits, tensors)))

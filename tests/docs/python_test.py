@@ -54,7 +54,7 @@ class Python(unittest.TestCase):
         torch.save({"weight": torch.rand(4, 4)}, "weights.pt")
         os.environ.update(LOCAL_RANK="0", GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
         torch.distributed.init_process_group(
-            "gloo" if EMULATED else "nccl",
+            "gloo" if EMULATED else "cpu:gloo,cuda:nccl",
             store=torch.distributed.HashStore(),
             rank=0,
             world_size=1,

@@ -100,8 +100,9 @@ void divide(const array_job& job, const sub_job& whole, const array_call& call) 
   auto along = whole.axes.begin();
   std::int64_t step = 1;
   if (whole.axes.size() > hr::dims::most) {
-    if (!job.src_is_file)
+    if (!job.src_is_file) {
       along = std::ranges::min_element(first_free, whole.axes.end(), {}, &joint_axis::extent);
+    }
   } else if (bytes > slice_bytes && !whole.axes.empty()) {
     if (along->extent == 1) along = first_free;
     step = std::max<std::int64_t>(1, slice_bytes / (bytes / along->extent));

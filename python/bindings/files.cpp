@@ -52,7 +52,7 @@ class closable_file {
 /// Calls `body` with the open file, and without the GIL.
 template <class Body>
 auto on_file(const closable_file& self, const Body& body) {
-  hr::file opened = self.get();
+  hr::file opened = self.get();  // NOLINT(misc-const-correctness): some callers write
   const released_gil gil;
   return body(opened);
 }
@@ -197,6 +197,7 @@ void bind_files(nb::module_& core) {
                      [&](hr::file& opened) { opened.write(offset, data.data(), data.size()); });
            })
       .def("read_safetensors_header", read_safetensors_header)
+      .def("sync", [](const closable_file& self) { on_file(self, std::mem_fn(&hr::file::sync)); })
       .def("commit",
            [](const closable_file& self) { on_file(self, std::mem_fn(&hr::file::commit)); })
       .def("close", &closable_file::close);
@@ -207,8 +208,9 @@ void bind_files(nb::module_& core) {
       .def("add_all",
            [](file_batch& self, const array_table& memory, const array_table& stored,
               const indices& chosen, const element& in_memory, const element& in_file) {
-             for (const std::size_t n : chosen)
+             for (const std::size_t n : chosen) {
                self.add(memory.at(n), stored.at(n), in_memory, in_file);
+             }
            })
       .def("run_slice", &file_batch::run_slice, "file"_a, "stream"_a.none());
 }

@@ -9,7 +9,9 @@ from typing import Any
 
 from . import _core, _dtypes, _frameworks, _ordering
 from ._devices import HOST, parse_device
+from ._execute import pending_saves
 from ._execute.move import Move
+from ._formats.checkpoint import as_path
 from ._frameworks import GpuLike
 from ._functions.load import Like, PathLike, Selection, open_checkpoint
 from ._functions.stager import Stager
@@ -62,6 +64,10 @@ def load(
     cannot read its share, every rank raises an exception. `device` is as for `replicate`.
     """
     with _on_own_device(group, device) as gpu, contextlib.ExitStack() as opened:
+        # All ranks must open the same version of the checkpoint, which one of them may be saving.
+        with _failing_together(group):
+            pending_saves.wait_for(as_path(path))
+        _check_agreement("saved", group)
         with _failing_together(group):
             selection = Selection(opened.enter_context(open_checkpoint(path)), keys)
             planned = selection.plan(gpu, None, like)
@@ -69,6 +75,12 @@ def load(
             gathering = _Gathering(pieces, group, gpu, planned.batches.get(gpu))
         layouts = [(each.name, each.dtype.name, each.shape) for each in planned.sources.objects]
         _check_agreement(_hashed((layouts, pieces.starts)), group)
+        with _failing_together(group):
+            if selection.checkpoint.is_replaced():
+                raise ValueError(
+                    f"{selection.checkpoint.path} was replaced while the ranks opened it"
+                )
+        _check_agreement("opened", group)
 
         def read(mine: list[_Piece]) -> None:
             with _failing_together(group):

@@ -28,7 +28,7 @@ namespace {
 
 template <class Result, class... Arguments>
 Result pass_on(const char* name, int refusal, Arguments... arguments) {
-  if (calls_until_fault > 0 && --calls_until_fault == 0) {
+  if (calls_until_fault > 0 && calls_until_fault.fetch_sub(1) == 1) {
     if (fault == 0) std::_Exit(9);
     refusal = fault;
   }
@@ -40,7 +40,8 @@ Result pass_on(const char* name, int refusal, Arguments... arguments) {
 }
 
 int refusal_of(int flags) {
-  return refused_flags != 0 && (flags & refused_flags) == refused_flags ? EOPNOTSUPP : 0;
+  const auto refused = static_cast<unsigned>(refused_flags);
+  return refused != 0 && (static_cast<unsigned>(flags) & refused) == refused ? EOPNOTSUPP : 0;
 }
 
 }  // namespace

@@ -62,6 +62,10 @@ def check_files(folder, rank, ranks, gpu):
     check({**found["tree"], "numpy": hr.to_host(found["tree"]["numpy"], like="numpy")}, tree)
     same(hr.to_host(hr.distributed.load(folder / "odd.npy")), tree["w"].numpy())
     assert torch.equal(hr.distributed.load(folder, device="cpu")["tree"]["w"], tree["w"])
+    for value in (1, 2):  # The other ranks must not open the file that rank 0 is replacing.
+        if rank == 0:
+            hr.save_async(torch.full((9 * MIB,), value), folder / "latest")
+        assert hr.distributed.load(folder / "latest").unique().tolist() == [value]
     if ranks > 1:
         with pytest.raises((FileNotFoundError, ValueError), match="gone"):
             hr.distributed.load(folder / "gone" if rank == 1 else folder)

@@ -1,8 +1,11 @@
 """`save`, `save_async` and the stager, against the libraries that read what they write."""
 
 import collections
+import contextlib
+import http
 import json
 import os
+import shutil
 import stat
 import subprocess
 import threading
@@ -20,7 +23,7 @@ from test_load import DEVICES, DTYPES, assert_same_tensors, bits, random_tensor,
 from torch import nn
 
 import headrace as hr
-from headrace._execute import file_write, pending_saves
+from headrace._execute import file_replace, file_write, pending_saves
 from headrace._formats import checkpoint
 
 
@@ -161,7 +164,7 @@ def test_a_description_that_names_code_or_other_tensors_is_not_followed(path):
 
 
 def test_shards_replace_a_single_file_and_each_other(path, monkeypatch):
-    monkeypatch.setattr(file_write, "_MOST_UNNAMED_SHARDS", 2)
+    monkeypatch.setattr(file_replace, "_MOST_UNNAMED_SHARDS", 2)
     monkeypatch.setattr(checkpoint, "_MOST_OPEN_SHARDS", 2)
     (path.parent / "other.safetensors").touch()
     hr.save({}, path)
@@ -236,9 +239,9 @@ def test_a_save_has_the_values_after_the_queued_work_and_no_later_ones(path, sav
 def test_saves_to_one_path_land_in_order_and_few_snapshots_pile_up(path, monkeypatch):
     first_may_run, run, order = threading.Event(), file_write.Save.run, []
 
-    def held_up(self):
+    def held_up(self, is_outdated):
         assert first_may_run.wait(30)
-        run(self)
+        run(self, is_outdated)
         order.append(self.bytes)
 
     monkeypatch.setattr(file_write.Save, "run", held_up)
@@ -268,18 +271,102 @@ def test_the_exit_waits_for_saves_even_from_an_exit_handler(tmp_path):
     assert [np.load(tmp_path / name).sum() for name in names_in(tmp_path)] == [9_000_000, 9]
 
 
-def test_a_signal_handler_may_save_during_a_save(path, monkeypatch):
+@pytest.mark.parametrize("most", [None, 1])
+@pytest.mark.parametrize("save", [hr.save, lambda *given: hr.save_async(*given).result(30)])
+def test_a_signal_handlers_save_overtakes_the_save_that_it_interrupts(
+    path, monkeypatch, save, most
+):
     run = file_write.Save.run
 
-    def interrupted(self):
+    def interrupted(self, is_outdated):
         monkeypatch.setattr(file_write.Save, "run", run)
-        hr.save({"by": "handler"}, path)
-        raise SystemExit
+        save({"by": "handler"}, path)
+        run(self, is_outdated)
 
     monkeypatch.setattr(file_write.Save, "run", interrupted)
-    with pytest.raises(SystemExit):
-        hr.save({"by": "loop"}, path)
-    assert hr.load(path) == {"by": "handler"}
+    hr.save({"a": noise(9), "b": noise(9)}, path, max_shard_bytes=most)
+    assert (hr.load(path), names_in(path.parent)) == ({"by": "handler"}, [path.name])
+
+
+@pytest.mark.parametrize("save", [hr.save, hr.save_async])
+@pytest.mark.parametrize("place", [(threading.Thread, "start"), (Path, "unlink"), (Path, "glob")])
+def test_ctrl_c_leaves_no_shard_behind_and_holds_up_no_later_call(path, monkeypatch, save, place):
+    def interrupt(*_, **__):
+        monkeypatch.undo()
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        return getattr(*place)(*_, **__)
+
+    state = {"a": noise(9), "b": noise(9)}
+    hr.save(state, path, max_shard_bytes=1)
+    monkeypatch.setattr(*place, interrupt)
+    with contextlib.suppress(KeyboardInterrupt):
+        save(state, path, max_shard_bytes=1)
+    monkeypatch.undo()
+    hr.save_async(state, path, max_shard_bytes=1).result(30)
+    assert len(names_in(path.parent)) == 3
+
+
+@pytest.mark.parametrize("most", [None, 1])
+@pytest.mark.parametrize("duplicate", [shutil.copy, os.symlink])
+def test_shards_that_another_index_names_stay(path, duplicate, most):
+    hr.save({"a": noise(9), "b": noise(9), "step": 1}, path, max_shard_bytes=1)
+    latest = path.with_name("latest.safetensors.index.json")
+    duplicate(f"{path}.index.json", latest)
+    hr.save({"a": noise(9), "b": noise(9), "step": 2}, latest, max_shard_bytes=most)
+    assert (hr.load(path)["step"], hr.load(latest)["step"]) == (1, 2)
+
+
+def test_shards_replace_a_link_and_leave_its_target(tmp_path):
+    (folder := tmp_path / "snapshot").mkdir()
+    hr.save({"step": 1}, tmp_path / "blob")
+    (folder / "model.safetensors").symlink_to("../blob")
+    hr.save({"a": noise(9), "b": noise(9), "step": 2}, folder, max_shard_bytes=1)
+    assert (hr.load(tmp_path / "blob")["step"], hr.load(folder)["step"]) == (1, 2)
+    assert len(names_in(folder)) == 3
+    (folder / "model.safetensors.index.json").unlink()
+    with pytest.raises(FileNotFoundError, match="but not its index"):
+        hr.load(folder)
+
+
+def test_a_load_starts_again_if_another_process_replaces_its_shards(path, monkeypatch):
+    def save_meanwhile(index_path):
+        monkeypatch.undo()
+        shards = checkpoint.index.read(index_path)
+        hr.save({"a": noise(9), "b": noise(9), "step": 2}, path, max_shard_bytes=1)
+        return shards
+
+    hr.save({"a": noise(9), "b": noise(9), "step": 1}, path, max_shard_bytes=1)
+    monkeypatch.setattr(checkpoint.index, "read", save_meanwhile)
+    assert hr.load(path)["step"] == 2
+
+
+def test_no_file_stays_open_after_a_call(path):
+    on_gpu = hr.to_device(noise(9 * MIB))
+    for _ in range(10):
+        hr.save(on_gpu, path, durable=False), hr.load(path)
+        links = [os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()]
+        assert not [each for each in links if each.startswith(str(path.parent))]
+
+
+def test_an_out_that_could_get_the_wrong_values_is_refused(path):
+    hr.save({"1": torch.ones(1), 1: torch.zeros(1), "step": 5}, path)
+    with pytest.raises(ValueError, match="both named '1'"):
+        hr.load(path, out={1: torch.empty(1), "1": torch.empty(1)})
+    with pytest.raises(ValueError, match="a plain value for 'step'"):
+        hr.load(path, out={"1": torch.empty(1), "step": torch.tensor(0)}, strict=False)
+
+
+def test_a_subclass_of_a_plain_value_comes_back_as_that_value(path):
+    values = [
+        torch.__version__,
+        np.str_(""),
+        np.bytes_(b""),
+        http.HTTPStatus.OK,
+        http.HTTPMethod.GET,
+    ]
+    hr.save(values, path)
+    assert_equal_nests(hr.load(path), [str(torch.__version__), "", b"", 200, "GET"])
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <span>
 
 #include "engine/counters.hpp"
@@ -43,6 +44,8 @@ struct request {
   /// The copy is a step of a pipeline or a queue, which keeps track of the pending writes itself.
   bool within_flow = false;
   std::span<const part> parts{};  ///< They are sent in this order.
+  /// What the host sides use. An asynchronous call's transfer keeps it.
+  std::shared_ptr<const void> keep_alive{};
 };
 
 }  // namespace headrace::detail

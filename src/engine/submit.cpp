@@ -31,7 +31,8 @@ class engine_core::submission {
     ++counts().copies;
     std::unique_ptr<transfer_state> state;
     if (call_.order == ordering::in_stream) {
-      state = std::make_unique<transfer_state>(scope_, engine_.shared_from_this());
+      state =
+          std::make_unique<transfer_state>(scope_, engine_.shared_from_this(), call_.keep_alive);
     }
     draining_on_error(call_.stream, [&] {
       for (const part& each : call_.parts) {

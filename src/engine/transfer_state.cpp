@@ -10,8 +10,12 @@
 namespace headrace {
 namespace detail {
 
-transfer_state::transfer_state(const context_scope& scope, std::shared_ptr<const void> engine)
-    : engine_(std::move(engine)), ctx_(lasting_context(scope.ctx())), event_(make_event(scope)) {}
+transfer_state::transfer_state(const context_scope& scope, std::shared_ptr<const void> engine,
+                               std::shared_ptr<const void> used_by_sides)
+    : engine_(std::move(engine)),
+      used_by_sides_(std::move(used_by_sides)),
+      ctx_(lasting_context(scope.ctx())),
+      event_(make_event(scope)) {}
 
 transfer_state::~transfer_state() {
   if (forked()) return;

@@ -18,8 +18,9 @@ namespace headrace::detail {
 /// that goes through a ring.
 class transfer_state {
  public:
-  /// Keeps `engine` alive, and with it the lanes.
-  transfer_state(const context_scope& scope, std::shared_ptr<const void> engine);
+  /// Keeps `engine` alive, and with it the lanes, and also what the host sides use.
+  transfer_state(const context_scope& scope, std::shared_ptr<const void> engine,
+                 std::shared_ptr<const void> used_by_sides);
   transfer_state(const transfer_state&) = delete;
   transfer_state& operator=(const transfer_state&) = delete;
   /// Waits for the copy, and discards any error.
@@ -54,6 +55,7 @@ class transfer_state {
   void complete_writes() noexcept;
 
   std::shared_ptr<const void> engine_;
+  std::shared_ptr<const void> used_by_sides_;
   context ctx_;
   std::shared_ptr<CUevent_st> event_;  // Shared with the callers that wait for one of `writes_`.
   write_list writes_;

@@ -232,7 +232,7 @@ TEST(File, BadArgumentsAreRefusedBeforeAnyByteMoves) {
   EXPECT_TRUE(throws(io_failure, "Is a directory",
                      [&] { std::ignore = hr::file::replacing(scratch.path.parent_path()); }));
   try {
-    hr::file(scratch.path.parent_path() / "gone");
+    const hr::file gone(scratch.path.parent_path() / "gone");
     ADD_FAILURE() << "a missing file was opened";
   } catch (const hr::error& failure) {
     EXPECT_EQ(failure.cause(), std::errc::no_such_file_or_directory);

@@ -47,8 +47,9 @@ std::string host_text(const host_info& host) {
   std::string text =
       paragraph("Host ", host.cpu.empty() ? host.name : host.name + ": " + host.cpu) +
       row("CPUs", cpus) + row("Memory", memory);
-  if (!host.copy_speed.empty())
+  if (!host.copy_speed.empty()) {
     text += row("memcpy, by threads", series(host.copy_speed, speed_text));
+  }
   if (host.disk) {
     text += row("Disk",
                 fmt::format("{} cold read, {} durable write, in {}", speed_text(host.disk->read),

@@ -1,11 +1,11 @@
-"""Plans the files of one call of `save`, and puts them in the place of the old checkpoint."""
+"""Plans the files of one call of `save`, and fills them."""
 
 import bisect
 import contextlib
+import functools
 import math
-import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,11 +15,8 @@ from .._dtypes import ElementType
 from .._formats import index, nests, npy, safetensors
 from .._ordering import DeviceBatch
 from .._plan.arrays import Arrays
+from .file_replace import NewFile, Replacement
 from .move import Move
-
-# A shard gets its name only when all are written, so that a killed save leaves none behind. But
-# each holds a file descriptor until then.
-_MOST_UNNAMED_SHARDS = 128
 
 
 class _File(NamedTuple):
@@ -87,7 +84,7 @@ class Save:
         as_npy: bool,
         durable: bool,
     ) -> None:
-        self.path, self._durable, self._is_npy = path, durable, as_npy
+        self.path, self._durable = path, durable
         self._index: bytes | None = None
         flattened = nests.Flattened(nest, "x")
         names = list(flattened.arrays)
@@ -148,78 +145,18 @@ class Save:
             copies = Move(self._arrays.objects, HOST, copy=True).run()
         self._arrays = Arrays(copies, self._arrays.path)
 
-    def run(self) -> None:
-        """At every moment, the path leads to the whole old checkpoint or the whole new one."""
-        old_index = index.index_of(self.path)
-        is_sharded = not self._is_npy and os.path.lexists(old_index)
-        if self._index is None:
-            old_shards = _shards_of(old_index) if is_sharded else set()
-            with contextlib.closing(
-                self._create(self.path, self._files[0].size, _model(self.path, old_shards))
-            ) as file:
-                self._fill(file, self._files[0])
-                file.commit()
-            stale = old_index if is_sharded else None
-        else:
-            old_shards = self._commit_shards(self._index)
-            stale = self.path if os.path.lexists(self.path) else None
-        if stale:  # Until a stale single file is gone for good, loaders take it for the checkpoint.
-            stale.unlink(missing_ok=True)
-            if self._durable:
-                _sync_folder(stale.parent)
-        for each in old_shards - {self.path}:
-            each.unlink(missing_ok=True)
+    def run(self, is_outdated: Callable[[], bool]) -> None:
+        files = [
+            NewFile(each.path, each.size, functools.partial(self._fill, each))
+            for each in self._files
+        ]
+        if text := self._index:
+            files.append(
+                NewFile(index.index_of(self.path), len(text), lambda file: file.write(0, text))
+            )
+        Replacement(self.path, files, is_outdated, durable=self._durable).run()
 
-    def _create(self, path: Path, size: int, model: Path | None) -> _core.File:
-        # `self.path` is no link. An index that is one belongs to the shards beside its target, and
-        # that checkpoint must stay whole.
-        return _core.File.replacing(
-            os.fsencode(path),
-            size,
-            self._durable,
-            follow_link=False,
-            permissions_of=os.fsencode(model or ""),
-        )
-
-    def _commit_shards(self, text: bytes) -> set[Path]:
-        """Writes the shards and then their index. Returns the shards of the index it replaces."""
-        path = index.index_of(self.path)
-        model = _model(self.path, _shards_of(path))
-        unnamed: list[_core.File] = []
-        try:
-            with contextlib.ExitStack() as opened:
-                for each in self._files:
-                    file = opened.enter_context(
-                        contextlib.closing(self._create(each.path, each.size, model))
-                    )
-                    self._fill(file, each)
-                    unnamed.append(file)
-                    if len(unnamed) > _MOST_UNNAMED_SHARDS:
-                        unnamed[0].commit()
-                        unnamed.pop(0).close()
-                index_file = opened.enter_context(
-                    contextlib.closing(
-                        self._create(path, len(text), None if path.exists() else model)
-                    )
-                )
-                index_file.write(0, text)
-                for file in unnamed:
-                    file.commit()
-                old_shards = _shards_of(path)
-                index_file.commit()
-        except BaseException:
-            self._discard_shards(path)
-            raise
-        return old_shards
-
-    def _discard_shards(self, index_path: Path) -> None:
-        """Removes the new shards, unless the failure came after their index had been renamed."""
-        with contextlib.suppress(OSError):
-            if self._files[0].path not in _shards_of(index_path):
-                for each in self._files:
-                    each.path.unlink(missing_ok=True)
-
-    def _fill(self, file: _core.File, planned: _File) -> None:
+    def _fill(self, planned: _File, file: _core.File) -> None:
         file.write(0, planned.header)
         arrays, stored = self._arrays, _core.ArrayTable()
         shapes = [self._shapes[n] for n in planned.members]
@@ -244,25 +181,3 @@ class Save:
                 orders[device].follow_earlier_work()
             while batch.run_slice(file, orders[device].stream if device in orders else None):
                 pass
-
-
-def _shards_of(index_path: Path) -> set[Path]:
-    """Returns the safetensors files that an index names. A missing or bad index names none."""
-    try:
-        names = set(index.read(index_path).values())
-    except (FileNotFoundError, ValueError):
-        return set()
-    return {index_path.parent / name for name in names if name.endswith(".safetensors")}
-
-
-def _model(single: Path, shards: set[Path]) -> Path | None:
-    """Returns a file of the old checkpoint, whose permissions the new files get."""
-    return next((each for each in (single, *sorted(shards)) if each.exists()), None)
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

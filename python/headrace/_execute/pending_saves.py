@@ -1,6 +1,7 @@
 """Keeps the saves to one path in order, and runs asynchronous saves on threads of their own."""
 
 import concurrent.futures
+import contextlib
 import logging
 import os
 import threading
@@ -12,6 +13,9 @@ from .. import _core
 from .._formats.checkpoint import single_file
 
 _LITTLE_BYTES = 2**30  # Pending snapshots up to this size never hold up another save.
+
+# A save. Its argument tells whether a newer save to the same path has landed first.
+Work = Callable[[Callable[[], bool]], None]
 
 _lock = threading.RLock()
 _turns: list["Turn"] = []  # The saves that have begun and not ended, the oldest first.
@@ -29,21 +33,25 @@ os.register_at_fork(after_in_child=_forget_all)
 
 
 class Turn:
-    """A save's place in the order. `snapshot_bytes` is the host memory that it holds meanwhile."""
+    """A save's place in the order. `snapshot_bytes` is the host memory that it holds meanwhile.
+
+    A signal handler may save while its thread is in the middle of another save. The handler cannot
+    wait for that one, so it overtakes it, and the interrupted save then replaces nothing.
+    """
 
     def __init__(self, path: Path, snapshot_bytes: int = 0) -> None:
-        self.path, self.snapshot_bytes = path, snapshot_bytes
+        self.path, self.snapshot_bytes = Path(os.path.realpath(path)), snapshot_bytes
         self.thread: int | None = threading.get_ident()  # None once it runs in the background.
+        self._earlier: list[Turn] = []
+        self._overtaken: list[Turn] = []
+        self._is_outdated = False
         self._ended = threading.Event()
-        with _lock:
-            self._earlier = _turns.copy()
-            _turns.append(self)
 
-    def wait(self) -> None:
-        """Blocks until the earlier saves to the same path have ended."""
-        for each in self._earlier:
-            if each.path == self.path:
-                each.wait_for_end()
+    def begin(self) -> None:
+        with _lock:
+            self._earlier = [each for each in _turns if each.thread != self.thread]
+            self._overtaken = [each for each in _turns if each.thread == self.thread]
+            _turns.append(self)
 
     def wait_for_memory(self) -> None:
         """Blocks while earlier snapshots hold too much memory, as they do if the disk is slow."""
@@ -52,27 +60,32 @@ class Turn:
             held = sum(each.snapshot_bytes for each in self._earlier if not each._ended.is_set())
             if held < max(2 * largest, _LITTLE_BYTES):
                 return
-            oldest.wait_for_end()
+            oldest._ended.wait()
 
-    def wait_for_end(self) -> None:
-        """Returns at once in a signal handler that has interrupted this very save."""
-        if self.thread != threading.get_ident():
-            self._ended.wait()
+    def run(self, save: Work) -> None:
+        """Saves, once the earlier saves to the same path have ended."""
+        for each in self._earlier:
+            if each.path == self.path:
+                each._ended.wait()
+        save(lambda: self._is_outdated)
+        for each in self._overtaken:
+            each._is_outdated |= each.path == self.path
 
     def end(self) -> None:
-        with _lock:
-            _turns.remove(self)
-        self._earlier = []
         self._ended.set()
+        self._earlier = self._overtaken = []
+        with _lock, contextlib.suppress(ValueError):
+            _turns.remove(self)
 
 
 def wait_for(path: Path) -> None:
     """Blocks until the pending saves to a file, or into a folder, have ended."""
     if _turns:
-        places = (single_file(path), Path(os.path.realpath(path)))
+        places = [Path(os.path.realpath(each)) for each in (path, single_file(path))]
         for each in _turns.copy():
-            if each.path in places or each.path.parent in places:
-                each.wait_for_end()
+            is_there = each.path in places or each.path.parent in places
+            if is_there and each.thread != threading.get_ident():
+                each._ended.wait()
 
 
 class SaveFuture(concurrent.futures.Future[None]):
@@ -106,17 +119,26 @@ class SaveFuture(concurrent.futures.Future[None]):
             _core.set_exit_failure(bool(_unnoticed_failures))
 
 
-def run_in_background(turn: Turn, work: Callable[[], None]) -> SaveFuture:
-    """Runs `work` in its turn, and ends the turn. The interpreter waits for it before it exits."""
-    future, jobs = SaveFuture(), [work]
-    turn.thread = None
-    del work  # The snapshot must be gone by the time that the future is done.
+def run_now(turn: Turn, save: Work) -> None:
+    try:
+        turn.begin()
+        turn.run(save)
+    finally:
+        turn.end()
+
+
+def run_in_background(turn: Turn, take_snapshot: Callable[[], None], save: Work) -> SaveFuture:
+    """Takes the snapshot, and saves it on a thread for which the interpreter waits at its exit."""
+    future, saves = SaveFuture(), [save]  # The thread drops the snapshot before the future is done.
+    # After Ctrl-C the thread may or may not have started. Whoever takes this lock ends the turn.
+    duty = threading.Lock()
 
     def run() -> None:
+        if not duty.acquire(blocking=False):
+            return
         try:
             try:
-                turn.wait()
-                jobs.pop()()
+                turn.run(saves.pop())
             finally:
                 turn.end()
         except BaseException as failure:
@@ -129,12 +151,19 @@ def run_in_background(turn: Turn, work: Callable[[], None]) -> SaveFuture:
         else:
             future.set_result(None)
 
-    # During the exit, the interpreter would not wait for a new thread.
-    if threading.main_thread().is_alive():
-        try:
+    try:
+        turn.begin()
+        turn.wait_for_memory()
+        take_snapshot()
+        # During the exit, the interpreter would not wait for a new thread.
+        if threading.main_thread().is_alive():
             threading.Thread(target=run, name="headrace-save", daemon=False).start()
-        except RuntimeError:  # The system has refused a thread.
+        else:
             run()
-    else:
-        run()
+        turn.thread = None
+    except BaseException:
+        turn.thread = None
+        if duty.acquire(blocking=False):
+            turn.end()
+        raise
     return future

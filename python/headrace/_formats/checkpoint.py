@@ -9,7 +9,8 @@ from . import index, nests, npy, safetensors
 from .stored import Shard, StoredArray
 
 DEFAULT_NAME = "model.safetensors"
-_MOST_OPEN_SHARDS = 256  # A process may usually have 1,024 open files.
+_MOST_OPEN_SHARDS = 128  # A process may usually have 1,024 open files.
+_ATTEMPTS = 20
 
 
 def as_path(path: Any) -> Path:
@@ -22,35 +23,49 @@ def as_path(path: Any) -> Path:
 def single_file(path: Path) -> Path:
     """Returns the file that a save to `path` replaces, if it needs no shards."""
     if path.is_dir():
-        path = path / DEFAULT_NAME
-    return Path(os.path.realpath(path.with_name(path.name.removesuffix(index.SUFFIX))))
+        return path / DEFAULT_NAME
+    return path.with_name(path.name.removesuffix(index.SUFFIX))
 
 
 def _find(path: Path) -> Path:
     """Returns the one file or the index that `path` stands for.
 
-    Like Hugging Face's loaders, this prefers a single file to its index. Both exist only if a save
-    was killed, and the single file is then whole.
+    Like Hugging Face's loaders, this prefers a single file to its index. Both exist only during a
+    save or after a killed one, and the single file is then whole.
     """
-    if path.name.endswith(index.SUFFIX):
+    if path.is_file():
         return path
-    single = path / DEFAULT_NAME if path.is_dir() else path
-    for each in (single, index.index_of(single), index.index_of(single_file(single))):
+    single = single_file(path)
+    for each in (single, index.index_of(single), index.index_of(Path(os.path.realpath(single)))):
         if each.exists():
             return each
     if not path.is_dir():
         return path
-    for pattern in (f"*.safetensors{index.SUFFIX}", "*.safetensors"):
-        # macOS leaves a hidden file beside each one that it copies.
-        found = sorted(each for each in path.glob(pattern) if not each.name.startswith("."))
-        if len(found) == 1:
-            return _find(found[0].with_name(found[0].name.removesuffix(index.SUFFIX)))
-        if found:
-            names = ", ".join(each.name for each in found[:5]) + ", ..." * (len(found) > 5)
-            raise ValueError(f"{path} has {names}; name one of them")
-    pickles = [each for suffix in ("bin", "pt", "pth") for each in path.glob(f"*.{suffix}")]
-    hint = f"; {pickles[0].name} may be a pickle, and Headrace never unpickles" if pickles else ""
+    # macOS leaves a hidden file beside each one that it copies.
+    names = sorted(each.name for each in path.iterdir() if not each.name.startswith("."))
+    indexes = [each for each in names if each.endswith(f".safetensors{index.SUFFIX}")]
+    files = [each for each in names if each.endswith(".safetensors")]
+    found = indexes or [each for each in files if not index.is_one_of_many(each)]
+    if len(found) == 1:
+        return _find(single_file(path / found[0]))
+    if found:
+        raise ValueError(
+            f"{path} has {', '.join(found[:5]) + ', ...' * (len(found) > 5)}; name one of them"
+        )
+    if files:
+        raise FileNotFoundError(errno.ENOENT, f"{path} has the shard {files[0]}, but not its index")
+    pickles = [each for each in names if each.endswith((".bin", ".pt", ".pth"))]
+    hint = f"; {pickles[0]} may be a pickle, and Headrace never unpickles" if pickles else ""
     raise FileNotFoundError(errno.ENOENT, f"{path} has no safetensors file{hint}")
+
+
+def _version(path: Path) -> object:
+    """Returns a value that changes whenever a save replaces or removes the file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
 
 
 class Checkpoint:
@@ -63,23 +78,38 @@ class Checkpoint:
     """
 
     def __init__(self, path: Path) -> None:
-        self.path = _find(path)
+        self._shards: list[Shard] = []
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            self.path = _find(path)
+            self._version = _version(self.path)
+            try:
+                self._read_headers()
+                return
+            except BaseException as failure:
+                self.close()
+                # Another process's save removes the old files once the new ones are in place.
+                is_replaced = isinstance(failure, FileNotFoundError) and (
+                    self.is_replaced() or _find(path) != self.path
+                )
+                if not (is_replaced and attempts_left):
+                    raise
+
+    def is_replaced(self) -> bool:
+        """Whether a save has ended since just before the checkpoint was opened."""
+        return _version(self.path) != self._version
+
+    def _read_headers(self) -> None:
         self.arrays: dict[str, StoredArray] = {}
         self.metadata: dict[str, str] = {}
         self.description: nests.Description | None = None
         self.is_npy = False
-        self._shards: list[Shard] = []
-        try:
-            self._read_shards() if self.path.suffix == ".json" else self._read_single_file()
-            if (text := self.metadata.pop(nests.METADATA_KEY, None)) is not None:
-                self._read_description(text)
-        except BaseException:
-            self.close()
-            raise
+        self._read_shards() if self.path.suffix == ".json" else self._read_single_file()
+        if (text := self.metadata.pop(nests.METADATA_KEY, None)) is not None:
+            self._read_description(text)
 
     def close(self) -> None:
-        for each in self._shards:
-            each.file.close()
+        while self._shards:
+            self._shards.pop().file.close()
 
     def _open(self, path: Path) -> Shard:
         self._shards.append(Shard(path))

@@ -1,6 +1,7 @@
 """The index of a sharded checkpoint: JSON that names the file of each tensor."""
 
 import json
+import re
 import secrets
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -21,6 +22,11 @@ def shard_names(path: Path, count: int) -> list[str]:
     """Returns names that no earlier save has used, so that none of its shards is overwritten."""
     token = secrets.token_hex(4)
     return [f"{path.stem}-{n:05}-of-{count:05}-{token}.safetensors" for n in range(1, count + 1)]
+
+
+def is_one_of_many(name: str) -> bool:
+    """Whether a file is named as one of several shards."""
+    return re.search(r"-\d+-of-(?!0*1\b)\d+\b", name) is not None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import collections
 import importlib
 import json
 import math
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from .._optional import class_if_imported
@@ -25,7 +25,7 @@ class Flattened:
     """A nest's arrays by name, and a tree that describes the rest.
 
     An array's name is the keys that lead to it, joined by dots. With `only_arrays`, values that
-    could not be saved are passed over.
+    could not be saved are passed over, and arrays whose names collide are refused.
     """
 
     def __init__(self, nest: Any, name: str, *, only_arrays: bool = False) -> None:
@@ -64,6 +64,8 @@ class Flattened:
 
     def _add_array(self, array: Any) -> str:
         name = wanted = ".".join(map(str, self._keys)) if self._keys else SINGLE_NAME
+        if name in self.arrays and self._only_arrays:
+            raise ValueError(f"{self._path()} and another array are both named {name!r}")
         while name in self.arrays or name == "__metadata__":
             self._suffixes[wanted] += 1
             name = f"{wanted}#{self._suffixes[wanted] + 1}"
@@ -100,14 +102,16 @@ class Flattened:
 
 def _describe_value(value: Any) -> Any:
     """Returns None for a value that cannot be saved."""
-    if isinstance(value, class_if_imported("numpy", "generic")):
-        is_plain = (
-            value.itemsize != 0 and value.dtype.kind in "biufcmMSU" and value.dtype.isbuiltin != 2
-        )
+    if isinstance(value, class_if_imported("numpy", "generic")) and value.itemsize != 0:
+        is_plain = value.dtype.kind in "biufcmMSU" and value.dtype.isbuiltin != 2
         return {"numpy": [value.dtype.str, value.tobytes().hex()]} if is_plain else None
-    if type(value) in (float, complex):
-        return {type(value).__name__: repr(value)}
-    if type(value) is bytes:
+    if isinstance(value, (int, str)):  # JSON gives a subclass, such as an enum, its plain value.
+        return value
+    if isinstance(value, float):
+        return {"float": repr(float(value))}
+    if isinstance(value, complex):
+        return {"complex": repr(complex(value))}
+    if isinstance(value, bytes):
         return {"bytes": value.hex()}
     for name in ("dtype", "device"):
         if isinstance(value, class_if_imported("torch", name)):
@@ -192,9 +196,21 @@ class Description:
     def build(self, array_named: Callable[[str], Any]) -> Any:
         return _build(self._tree, array_named)
 
+    def names_of_values(self) -> set[str]:
+        """Names the nest's numbers and strings as it would name arrays in their places."""
+        return set(_names_of_values(self.build(lambda _: None), ""))
+
     def fill(self, out: Any) -> Any:
         """Gives the containers of `out` the nest's plain values, and leaves its arrays in place."""
         return _merged(out, self.build(lambda _: _ARRAY))
+
+
+def _names_of_values(saved: Any, prefix: str) -> Iterator[str]:
+    if isinstance(saved, (dict, list, tuple)):
+        for key, each in saved.items() if isinstance(saved, dict) else enumerate(saved):
+            yield from _names_of_values(each, f"{prefix}{key}.")
+    elif saved is not None:
+        yield prefix.removesuffix(".")
 
 
 def _has_arrays(saved: Any) -> bool:

@@ -1,9 +1,11 @@
 """The types and the header of the safetensors format. The C++ library parses and checks headers."""
 
+import functools
 import itertools
 import json
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from .._dtypes import NAMED, ElementType
 from .stored import Shard, StoredArray
@@ -39,13 +41,14 @@ def _packed(type_name: str, shape: tuple[int, ...]) -> tuple[ElementType, tuple[
 def read_header(shard: Shard) -> tuple[dict[str, StoredArray], dict[str, str]]:
     """Returns the file's arrays by name, and its metadata."""
     names, type_names, shapes, offsets, metadata = shard.file.read_safetensors_header()
-    arrays = {
-        name: StoredArray(name, _TYPES[type_name], shape, offset, shard)
-        if type_name in _TYPES
-        else StoredArray(name, *_packed(type_name, shape), offset, shard)
-        for name, type_name, shape, offset in zip(names, type_names, shapes, offsets, strict=True)
-    }
-    return arrays, metadata
+    types = list(map(_TYPES.get, type_names))
+    for n in [n for n, each in enumerate(types) if each is None]:
+        types[n], shapes[n] = _packed(type_names[n], shapes[n])
+    # With thousands of small tensors, a loop in Python would take longer than reading them.
+    others = map(itertools.repeat, (shard, False, False))
+    fields: Any = zip(names, types, shapes, offsets, *others, strict=False)
+    arrays = map(functools.partial(tuple.__new__, StoredArray), fields)
+    return dict(zip(names, arrays, strict=True)), metadata
 
 
 def check_storable(element_type: ElementType, shapes: Sequence[tuple[int, ...]]) -> None:

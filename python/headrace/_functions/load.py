@@ -71,7 +71,9 @@ class Selection:
             if unknown := [name for name in names if name not in checkpoint.arrays]:
                 raise KeyError(f"{checkpoint.path} has no {_listing(unknown)}")
             self.arrays = {name: checkpoint.arrays[name] for name in names}
-        self._distinct = list({each.name: each for each in self.arrays.values()}.values())
+        self._distinct = list(self.arrays.values())
+        if checkpoint.description:  # Only a description can tie two names.
+            self._distinct = list({each.name: each for each in self._distinct}.values())
 
     def cast(self, dtype: Any) -> CastRule:
         return cast_rule(dtype, is_single_array=self.is_single_array)
@@ -86,13 +88,16 @@ class Selection:
 
     def nest_of(self, results: list[Any]) -> Any:
         """Returns what `load` returns, given the results of `plan`."""
+        if not self.checkpoint.description:
+            return (
+                results[0] if self.is_single_array else dict(zip(self.arrays, results, strict=True))
+            )
         result_of = {
             each.name: result for each, result in zip(self._distinct, results, strict=True)
         }
         if self.description:
             return self.description.build(lambda name: result_of[self.arrays[name].name])
-        flat = {name: result_of[each.name] for name, each in self.arrays.items()}
-        return results[0] if self.is_single_array else flat
+        return {name: result_of[each.name] for name, each in self.arrays.items()}
 
 
 def _host_framework(as_torch: bool) -> Framework:
@@ -124,6 +129,12 @@ def _match(selection: Selection, out: Any, *, strict: bool) -> tuple[list[Stored
     used = {stored[name].name for name in named if name in stored}
     missing = [name for name in named if places[name] not in filled]
     extra = [name for name, each in stored.items() if each.name not in used]
+    values = selection.description.names_of_values() if missing and selection.description else ()
+    if clashes := [name for name in missing if name in values]:
+        raise ValueError(
+            f"{selection.checkpoint.path} has a plain value for {_listing(clashes)}, "
+            "where out has an array"
+        )
     if (strict and (missing or extra)) or (stored and not filled):
         problems = [f"lacks {_listing(missing)}, which out has"] * bool(missing)
         problems += [f"has {_listing(extra)}, which out lacks"] * bool(extra)

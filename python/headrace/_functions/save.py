@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._execute.file_write import Save
-from .._execute.pending_saves import SaveFuture, Turn, run_in_background
+from .._execute.pending_saves import SaveFuture, Turn, run_in_background, run_now
 from .._formats import nests
 from .._formats.checkpoint import as_path, single_file
 from .._tracing import refuse_tracing, uncompiled
@@ -66,12 +66,7 @@ def save(
     """
     refuse_tracing("save")
     planned = _plan(x, path, metadata, max_shard_bytes, durable)
-    turn = Turn(planned.path)
-    try:
-        turn.wait()
-        planned.run()
-    finally:
-        turn.end()
+    run_now(Turn(planned.path), planned.run)
 
 
 @uncompiled
@@ -89,11 +84,4 @@ def save_async(
     """
     refuse_tracing("save_async")
     planned = _plan(x, path, metadata, max_shard_bytes, durable)
-    turn = Turn(planned.path, planned.bytes)
-    try:
-        turn.wait_for_memory()
-        planned.take_snapshot()
-    except BaseException:
-        turn.end()
-        raise
-    return run_in_background(turn, planned.run)
+    return run_in_background(Turn(planned.path, planned.bytes), planned.take_snapshot, planned.run)

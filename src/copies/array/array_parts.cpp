@@ -105,8 +105,9 @@ void append_array_parts(std::span<const checked_pair> pairs, const host_ranges& 
   if (direct) {
     parts.push_back(make_direct_part(pairs.front().copy.dir, direct, host.span, kernels));
   }
-  if (!staged.empty())
+  if (!staged.empty()) {
     parts.push_back(make_staged_part(std::move(staged), host, kernels, make_host_side));
+  }
 }
 
 std::span<const checked_pair> independent_prefix(std::span<const checked_pair> pairs) {

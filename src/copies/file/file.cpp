@@ -42,9 +42,8 @@ void locate_memory(file_copy& copy, std::optional<int> gpu) {
 }
 
 std::vector<part> make_file_parts(const file_copy& copy) {
-  const auto make_side = [file = copy.file](std::shared_ptr<const staged_arrays> arrays,
-                                            counters&) {
-    return make_file_side(file, std::move(arrays));
+  const auto make_side = [&copy](std::shared_ptr<const staged_arrays> arrays, counters&) {
+    return make_file_side(copy, std::move(arrays));
   };
   std::vector<part> parts;
   for (std::span<const checked_pair> rest = copy.pairs; !rest.empty();) {
@@ -60,7 +59,8 @@ std::vector<part> make_file_parts(const file_copy& copy) {
 transfer copy_file(const copy_call& call, const file& opened, direction dir,
                    std::span<const file_array> arrays) {
   return call.run(0, [&] {
-    file_copy copy = check_file_copy(opened, dir, arrays);
+    const auto shared = std::make_shared<file_copy>(check_file_copy(opened, dir, arrays));
+    file_copy& copy = *shared;
     if (copy.pairs.empty()) return transfer();
     const memory_class first = classify_array(copy.pairs.front().copy.device);
     const int gpu =
@@ -78,6 +78,7 @@ transfer copy_file(const copy_call& call, const file& opened, direction dir,
       return each.device_memory.kind == memory_kind::managed;
     });
     if (try_read_by_pinning(copy, engine_for(call.chosen, gpu), ready, scope)) return transfer();
+    ready.keep_alive = shared;
     return call.submit(gpu, ready, make_file_parts(copy));
   });
 }
@@ -102,6 +103,9 @@ const std::filesystem::path& file::path() const {
 std::uint64_t file::size() const {
   return named_call("size", [this] { return file_access::state_of(*this)->size(); });
 }
+
+// The functions that write take a mutable file, although the open file is shared.
+// NOLINTBEGIN(misc-const-correctness, readability-make-member-function-const)
 
 void file::read(void* dst, std::uint64_t offset, std::size_t bytes) const {
   read(as_list(dst, offset, bytes));
@@ -177,5 +181,7 @@ transfer engine::read_async(std::span<const file_array> arrays, const file& from
 transfer engine::write_async(file& to, std::span<const file_array> arrays, stream_ref stream) {
   return copy_file(async_call("write_async", stream, this), to, writing, arrays);
 }
+
+// NOLINTEND(misc-const-correctness, readability-make-member-function-const)
 
 }  // namespace headrace

@@ -15,16 +15,24 @@
 namespace headrace::detail {
 namespace {
 
-/// `size` is the most that the file may have.
-checked_array check_stored(const file_array& given, const open_file& file, std::uint64_t size) {
-  const std::uint64_t offset = std::min(given.offset, size);
+/// A read of less than this is buffered, and so lets the system read ahead for the next one.
+constexpr std::size_t worth_direct_bytes = 1 * MiB;
+
+/// `size` is where the file ends, or may end. It is updated if pending writes move that end.
+checked_array check_stored(const file_array& given, const open_file& file, std::uint64_t& size) {
+  const std::uint64_t offset = std::min(given.offset, open_file::most_bytes);
   const checked_array stored =
       check_view("the file", {reinterpret_cast<const void*>(file.address() + offset),
                               given.type.value_or(given.memory.type()),
                               given.memory.shape(),
                               {},
                               given.byte_order});
-  if (given.offset > size || stored.span.size > size - offset) {
+  const auto fits = [&] { return given.offset <= size && stored.span.size <= size - given.offset; };
+  if (!fits() && size != open_file::most_bytes) {
+    file.await_writes();
+    size = file.size();
+  }
+  if (!fits()) {
     fail(errc::invalid_argument, stored.span.size, " bytes at offset ", given.offset,
          " reach beyond ", size, ", the end of ", file.path().string());
   }
@@ -50,7 +58,7 @@ class host_transfer {
       in_file->add(from_file, plan_array(from_file, false), {});
       in_memory->add(to_memory, plan_array(to_memory, false), {});
     }
-    file_ = make_file_side(copy.file, in_file);
+    file_ = make_file_side(copy, in_file);
     memory_ = make_array_host_side(in_memory, unused_counts_);
     in_memory_ = in_memory;
     bytes_ = file_->traits().bytes;
@@ -128,11 +136,9 @@ file_copy check_file_copy(const file& opened, direction dir, std::span<const fil
   file_copy checked{.file = file_access::state_of(opened), .dir = dir};
   const open_file& state = *checked.file;
   const bool reads = dir == direction::upload;
-  if (!reads && !state.writable()) {
-    fail(errc::invalid_state, state.path().string(),
-         " is open only for reading; use file_mode::update, or file::replacing and no commit yet");
-  }
-  const std::uint64_t size = reads ? state.readable_size() : open_file::most_bytes;
+  if (!reads) state.check_writable();
+  std::uint64_t size = reads ? state.size() : open_file::most_bytes;
+  std::size_t bytes = 0;
   checked.pairs.reserve(arrays.size());
   std::size_t index = 0;
   const auto check_each = [&] {
@@ -142,11 +148,17 @@ file_copy check_file_copy(const file& opened, direction dir, std::span<const fil
       if (reads) check_writable(arrays[index].memory, memory);
       check_types(reads ? memory : stored, reads ? stored : memory, {});
       if (memory.span.size == 0) continue;
+      bytes += stored.span.size;
+      checked.range =
+          enclosing(checked.range, {.offset = arrays[index].offset, .size = stored.span.size});
       checked.pairs.push_back(
           {.copy = {.dir = dir, .host = stored, .device = memory, .in_host_order = true}});
     }
   };
   arrays.size() == 1 ? check_each() : naming_item("array", index, check_each);
+  if (reads && bytes >= worth_direct_bytes) {
+    checked.direct = std::make_unique<direct_reader>(state.handle(), checked.range.end());
+  }
   return checked;
 }
 

@@ -16,6 +16,8 @@ struct file_copy {
   std::shared_ptr<open_file> file;
   direction dir = direction::upload;
   std::vector<checked_pair> pairs{};  ///< Arrays with no elements are left out.
+  extent range{};                     ///< The offsets in the file that cover all the pairs.
+  std::unique_ptr<const direct_reader> direct{};  ///< Set for a large read.
 };
 
 file_copy check_file_copy(const file& opened, direction dir, std::span<const file_array> arrays);

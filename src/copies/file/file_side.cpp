@@ -16,8 +16,6 @@ namespace {
 
 /// The most that one system call moves through a thread's buffer. It fits the core's own cache.
 constexpr std::size_t window_bytes = 256 * KiB;
-/// A read of less than this is buffered, and so lets the system read ahead for the next one.
-constexpr std::size_t worth_direct_bytes = 1 * MiB;
 /// Linux lets only one thread at a time `pwrite` to a file. The others convert, or wait their turn.
 constexpr int pwrite_threads = 2;
 
@@ -96,7 +94,7 @@ class tile_writer {
   /// Where to put at most `window_bytes`, which a later call then writes.
   std::byte* room_for(extent range) noexcept {
     if (range.offset != held_.end() || held_.size + range.size > window_bytes) {
-      flush();
+      failure_ = flush();
       held_ = {.offset = range.offset};
     }
     return buffer_ + std::exchange(held_.size, held_.size + range.size);
@@ -118,25 +116,24 @@ class tile_writer {
 
 class file_side final : public host_side {
  public:
-  file_side(std::shared_ptr<open_file> file, std::shared_ptr<const staged_arrays> arrays)
-      : file_(std::move(file)), arrays_(std::move(arrays)) {
+  file_side(const file_copy& copy, std::shared_ptr<const staged_arrays> arrays)
+      : file_(copy.file.get()),
+        direct_(copy.direct.get()),
+        path_(file_->path()),
+        arrays_(std::move(arrays)) {
     const std::size_t bytes = arrays_->all().back().staged.end();
     traits_ = {.bytes = bytes, .padding = bytes, .work = 0, .may_block = true};
-    std::size_t end = 0;
     for (const staged_array& array : arrays_->all()) {
       converters_.emplace_back(array.plan.on_host);
       converts_ = converts_ || array.plan.on_host.changes_bits();
-      const extent whole = in_file(array, {.size = array.value_bytes});
       traits_.padding -= array.staged.size;
-      traits_.work += whole.size;
-      end = std::max(end, whole.end());
+      traits_.work += array.on_host(array.value_bytes);
     }
     if (arrays_->dir() == direction::download) {
-      file_->expect_writes(traits_.work, end);
+      file_->expect_writes(traits_.work);
       if (!file_->writes_in_parallel()) traits_.threads = pwrite_threads;
-    } else if (traits_.work >= worth_direct_bytes) {
-      direct_.emplace(file_->handle(), end);
-      if (has_cold_ranges()) traits_.threads = reads_in_flight;
+    } else if (has_cold_ranges()) {
+      traits_.threads = reads_in_flight;
     }
   }
 
@@ -153,7 +150,7 @@ class file_side final : public host_side {
   }
 
   [[noreturn]] void fail_with(std::error_code error) const override {
-    fail_on_file(arrays_->dir() == direction::upload ? "read" : "write", file_->path(), error);
+    fail_on_file(arrays_->dir() == direction::upload ? "read" : "write", path_, error);
   }
 
  private:
@@ -173,7 +170,7 @@ class file_side final : public host_side {
 
   /// Asks about the last page, since reading a header makes the system read ahead into the data.
   [[nodiscard]] bool is_cold(extent range) const noexcept {
-    return direct_ && range.size != 0 && direct_->is_cold(range.end() - 1);
+    return direct_ != nullptr && range.size != 0 && direct_->is_cold(range.end() - 1);
   }
 
   [[nodiscard]] bool has_cold_ranges() const noexcept {
@@ -201,8 +198,7 @@ class file_side final : public host_side {
 
   std::error_code read(extent range, std::byte* staged, thread_buffers& buffers) const noexcept {
     const extent wanted = covering(range);
-    tile_reader reader(file_->handle(), direct_ && is_cold(wanted) ? &*direct_ : nullptr, wanted,
-                       buffers);
+    tile_reader reader(file_->handle(), is_cold(wanted) ? direct_ : nullptr, wanted, buffers);
     std::error_code failure;
     for_each_window(range, [&](std::size_t index, extent stored, std::size_t distance) {
       const staged_array& array = arrays_->all()[index];
@@ -241,19 +237,20 @@ class file_side final : public host_side {
     return writer.flush();
   }
 
-  std::shared_ptr<open_file> file_;
+  open_file* file_;
+  const direct_reader* direct_;
+  std::filesystem::path path_;
   std::shared_ptr<const staged_arrays> arrays_;
   std::vector<converter> converters_;
-  std::optional<direct_reader> direct_;
   host_traits traits_;
   bool converts_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<const host_side> make_file_side(std::shared_ptr<open_file> file,
+std::unique_ptr<const host_side> make_file_side(const file_copy& copy,
                                                 std::shared_ptr<const staged_arrays> arrays) {
-  return std::make_unique<file_side>(std::move(file), std::move(arrays));
+  return std::make_unique<file_side>(copy, std::move(arrays));
 }
 
 }  // namespace headrace::detail

@@ -6,7 +6,7 @@
 namespace headrace::detail {
 namespace {
 
-const std::filesystem::path& checked_path(const std::filesystem::path& path) {
+std::filesystem::path checked_path(const std::filesystem::path& path) {
   if (path.native().find('\0') != std::string::npos) {
     fail(errc::invalid_argument, "the path ", path.c_str(), " goes on after a null character");
   }
@@ -32,10 +32,16 @@ open_file::open_file(const std::filesystem::path& path, const replace_options& o
       address_(address_for(replacement_->file(), path)),
       writable_(true) {}
 
-void open_file::expect_writes(std::size_t bytes, std::uint64_t end) noexcept {
+void open_file::check_writable() const {
+  if (writable_) return;
+  fail(errc::invalid_state, path_.string(),
+       " is open only for reading; use file_mode::update, or file::replacing and no commit yet");
+}
+
+/// `commit` accesses the two atomics in the opposite order, so one of the two calls refuses.
+void open_file::expect_writes(std::size_t bytes) {
   unwritten_bytes_ += bytes;
-  for (std::uint64_t known = written_end_; known < end;)
-    written_end_.compare_exchange_weak(known, end);
+  check_writable();
 }
 
 std::error_code open_file::write(extent range, const std::byte* src) noexcept {
@@ -51,7 +57,9 @@ void open_file::await_writes() const {
 
 void open_file::sync() {
   await_writes();
+  ++unwritten_bytes_;  // This stays if the call fails, since a second one would not tell.
   handle().sync(path_);
+  --unwritten_bytes_;
 }
 
 void open_file::commit() {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
@@ -31,35 +30,29 @@ class open_file {
     return replacement_ ? replacement_->file() : opened_;
   }
   [[nodiscard]] std::uint64_t size() const { return handle().describe(path_).bytes; }
-  /// The size, or the end of the latest write that was queued if that is greater.
-  [[nodiscard]] std::uint64_t readable_size() const {
-    return std::max(size(), written_end_.load());
-  }
   /// The address that stands for offset 0. Two files may have the same, which only costs a wait.
   [[nodiscard]] std::uintptr_t address() const noexcept { return address_; }
-  [[nodiscard]] bool writable() const noexcept { return writable_; }
   [[nodiscard]] bool writes_in_parallel() const noexcept {
     return replacement_ && replacement_->is_mapped();
   }
 
-  /// Announces bytes that `write` is about to get, up to `end`. `commit` refuses if any never
-  /// arrive.
-  void expect_writes(std::size_t bytes, std::uint64_t end) noexcept;
+  /// Throws unless the file may be written.
+  void check_writable() const;
+  /// Announces bytes that `write` is about to get. `commit` refuses if any never arrive.
+  void expect_writes(std::size_t bytes);
   std::error_code write(extent range, const std::byte* src) noexcept;
 
+  void await_writes() const;
   void sync();
   void commit();
 
  private:
-  void await_writes() const;
-
   std::filesystem::path path_;
   descriptor opened_;
   std::unique_ptr<replacement> replacement_;  // Set in place of `opened_`.
   std::uintptr_t address_;
   std::atomic<bool> writable_;
   std::atomic<std::uint64_t> unwritten_bytes_{0};
-  std::atomic<std::uint64_t> written_end_{0};
 };
 
 /// Reaches into the public `file`.

@@ -17,25 +17,23 @@ constexpr int most_pinning_threads = 2;
 /// The GPU copies one window while the thread pins the next.
 constexpr std::size_t pinned_window_bytes = 16 * MiB;
 
-/// The range of the file that the copy reads, if it reads most of that range, in order and
-/// unchanged. Otherwise the result is empty.
-extent plain_range(const file_copy& copy) {
-  extent all{};
+/// Whether the copy reads most of its range of the file, in order and unchanged.
+bool is_plain_read(const file_copy& copy) {
+  std::size_t end = 0;
   std::size_t bytes = 0;
   for (const checked_pair& each : copy.pairs) {
     const extent next = each.copy.host.span;
-    if (next.offset < all.end() || !is_plain(each.copy, plan_array(each.copy, false))) return {};
-    all = enclosing(all, next);
+    if (next.offset < end || !is_plain(each.copy, plan_array(each.copy, false))) return false;
+    end = next.end();
     bytes += next.size;
   }
-  if (2 * bytes < all.size || independent_prefix(copy.pairs).size() != copy.pairs.size()) return {};
-  return {.offset = all.offset - copy.file->address(), .size = all.size};
+  return 2 * bytes >= copy.range.size && independent_prefix(copy.pairs).size() == copy.pairs.size();
 }
 
-bool is_cached(const open_file& file, extent range) {
-  const direct_reader cache(file.handle(), range.end());
-  for (std::size_t offset = range.offset; offset < range.end(); offset += pinned_window_bytes / 4) {
-    if (cache.is_cold(offset)) return false;
+bool is_cached(const file_copy& copy) {
+  for (std::size_t offset = copy.range.offset; offset < copy.range.end();
+       offset += pinned_window_bytes / 4) {
+    if (copy.direct->is_cold(offset)) return false;
   }
   return true;
 }
@@ -80,8 +78,9 @@ bool try_read_by_pinning(const file_copy& copy, engine_core& engine, request rea
     return false;
   }
   const open_file& file = *copy.file;
-  const extent range = plain_range(copy);
-  if (range.size < 4 * pinned_window_bytes || !is_cached(file, range)) return false;
+  const extent range = copy.range;
+  if (range.size < 4 * pinned_window_bytes || !is_plain_read(copy) || !is_cached(copy))
+    return false;
   refuse_capture(ready.stream);
   await_pending_writes({.span = {.offset = file.address() + range.offset, .size = range.size}},
                        ready.while_waiting);

@@ -25,6 +25,7 @@ struct stored_type {
   std::optional<dtype> type;
 };
 
+// NOLINTBEGIN(modernize-use-designated-initializers)
 constexpr std::array<stored_type, 22> stored_types{{
     {"BOOL", 8, dtype::boolean}, {"U8", 8, dtype::u8},
     {"I8", 8, dtype::i8},        {"U16", 16, dtype::u16},
@@ -38,6 +39,7 @@ constexpr std::array<stored_type, 22> stored_types{{
     {"F8_E5M2FNUZ", 8, {}},      {"F6_E2M3", 6, {}},
     {"F6_E3M2", 6, {}},          {"F4", 4, {}},
 }};
+// NOLINTEND(modernize-use-designated-initializers)
 
 template <class... Words>
 [[noreturn]] void refuse_file(const Words&... words) {
@@ -82,8 +84,9 @@ class header_reader final : public nlohmann::json_sax<nlohmann::json> {
       return unexpected_value();
     }
     std::vector<std::int64_t>& numbers = field_ == shape ? next_.shape : offsets_;
-    if (numbers.size() == most_dimensions)
+    if (numbers.size() == most_dimensions) {
       refuse_entry("has over ", most_dimensions, " dimensions");
+    }
     numbers.push_back(static_cast<std::int64_t>(value));
     return true;
   }

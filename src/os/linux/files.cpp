@@ -44,8 +44,9 @@ descriptor::~descriptor() {
 }
 
 descriptor descriptor::open(const std::filesystem::path& path, bool for_update) {
-  const int access = for_update ? O_RDWR | O_CREAT : O_RDONLY;
-  descriptor opened(::open(path.c_str(), access | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666));
+  constexpr int flags = O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
+  // NOLINTNEXTLINE(bugprone-signed-bitwise)
+  descriptor opened(::open(path.c_str(), flags | (for_update ? O_RDWR | O_CREAT : O_RDONLY), 0666));
   struct stat found{};
   if (!opened || fstat(opened.get(), &found) != 0) fail_on_file("open", path, last_system_error());
   if (S_ISDIR(found.st_mode)) {

@@ -87,7 +87,7 @@ void replacement::take_permissions(const std::filesystem::path& model) {
     fail(errc::invalid_argument, model.string(), " is a pipe or a device, and no regular file");
   }
   if (faccessat(AT_FDCWD, model.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES) {
-    fail_to("replace");
+    fail_on_file("replace", model, last_system_error());
   }
   // Only root may give a file away, but the owner may give it to one of their groups.
   if (fchown(file_.get(), old.st_uid, old.st_gid) != 0) {

@@ -52,8 +52,9 @@ open_file make_scratch_file(const std::vector<std::span<const std::byte>>& conte
   open_file file{.handle = {fdopen(descriptor, "w+b"), {}}, .path = path};
   if (!file.handle) fail_to("create", path);
   for (const std::span each : contents) {
-    if (std::fwrite(each.data(), 1, each.size(), file.handle.get()) != each.size())
+    if (std::fwrite(each.data(), 1, each.size(), file.handle.get()) != each.size()) {
       fail_to("write", path);
+    }
     file.bytes += each.size();
   }
   if (std::fflush(file.handle.get()) != 0) fail_to("write", path);

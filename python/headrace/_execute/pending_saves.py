@@ -45,7 +45,9 @@ class Turn:
         self._earlier: list[Turn] = []
         self._overtaken: list[Turn] = []
         self._is_outdated = False
-        self._ended = threading.Event()
+        # Held until the end. Ctrl-C could leave an `Event` in a bad state, but not a lock.
+        self._running = threading.Lock()
+        self._running.acquire()
 
     def begin(self) -> None:
         with _lock:
@@ -57,22 +59,26 @@ class Turn:
         """Blocks while earlier snapshots hold too much memory, as they do if the disk is slow."""
         largest = max(each.snapshot_bytes for each in (self, *self._earlier))
         for oldest in self._earlier:
-            held = sum(each.snapshot_bytes for each in self._earlier if not each._ended.is_set())
+            held = sum(each.snapshot_bytes for each in self._earlier if each._running.locked())
             if held < max(2 * largest, _LITTLE_BYTES):
                 return
-            oldest._ended.wait()
+            oldest.wait_for_end()
 
     def run(self, save: Work) -> None:
         """Saves, once the earlier saves to the same path have ended."""
         for each in self._earlier:
             if each.path == self.path:
-                each._ended.wait()
+                each.wait_for_end()
         save(lambda: self._is_outdated)
         for each in self._overtaken:
             each._is_outdated |= each.path == self.path
 
+    def wait_for_end(self) -> None:
+        with self._running:
+            pass
+
     def end(self) -> None:
-        self._ended.set()
+        self._running.release()
         self._earlier = self._overtaken = []
         with _lock, contextlib.suppress(ValueError):
             _turns.remove(self)
@@ -85,7 +91,7 @@ def wait_for(path: Path) -> None:
         for each in _turns.copy():
             is_there = each.path in places or each.path.parent in places
             if is_there and each.thread != threading.get_ident():
-                each._ended.wait()
+                each.wait_for_end()
 
 
 class SaveFuture(concurrent.futures.Future[None]):
@@ -155,11 +161,12 @@ def run_in_background(turn: Turn, take_snapshot: Callable[[], None], save: Work)
         turn.begin()
         turn.wait_for_memory()
         take_snapshot()
-        # During the exit, the interpreter would not wait for a new thread.
-        if threading.main_thread().is_alive():
-            threading.Thread(target=run, name="headrace-save", daemon=False).start()
-        else:
+        # During the exit, the interpreter would not wait for a new thread. The public way to ask,
+        # `main_thread().is_alive()`, marks that thread as dead if Ctrl-C interrupts it.
+        if getattr(threading, "_SHUTTING_DOWN", False):
             run()
+        else:
+            threading.Thread(target=run, name="headrace-save", daemon=False).start()
         turn.thread = None
     except BaseException:
         turn.thread = None

@@ -24,6 +24,7 @@ class host_job final : public task {
 
   /// Moves one tile, or faults one block of the destination in.
   bool step() noexcept override;
+  [[nodiscard]] bool blocks_caller() const noexcept override { return !range_.gated(); }
 
   /// Skips the tiles that no thread has started. The host cursor still goes to the end, without
   /// waiting for the GPU, and so releases every stream wait.

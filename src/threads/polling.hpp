@@ -23,7 +23,8 @@ inline constexpr std::chrono::nanoseconds long_spin = std::chrono::milliseconds(
 struct poll_options {
   std::chrono::nanoseconds spin = long_spin;  ///< How long to poll before the first nap.
   /// Lets other threads run during the spin, which helps if the awaited thread needs this core. On
-  /// a busy machine it loses the core for milliseconds, so threads that move tiles turn it off.
+  /// a busy machine it loses the core for milliseconds, so the threads of a blocking copy turn it
+  /// off.
   bool may_yield = true;
 };
 

@@ -107,36 +107,42 @@ void worker_pool::serve(int index) noexcept {
   const worker_mask self = worker_mask{1} << static_cast<unsigned>(index);
   hazard_pointer& hazard = hazards_[static_cast<std::size_t>(index)];
   std::uint32_t prewakes_seen = 0;
+  bool may_yield = true;
   for (backoff idle; !stopping_;) {
-    const bool worked = step_tasks(self, hazard);
+    const pass_result pass = step_tasks(self, hazard);
     if (const std::uint32_t prewakes = prewakes_;
         prewakes != std::exchange(prewakes_seen, prewakes)) {
       if (index == 0) wake(~worker_mask{0});
       idle.reset();
-    } else if (worked) {
+    } else if (pass.worked) {
+      // A yield lets the program's other threads run, but would hold up a caller who is waiting.
+      may_yield = !pass.for_blocked_caller;
       idle.reset();
-    } else if (const auto nap = idle.pause({.spin = spin_time, .may_yield = false})) {
+    } else if (const auto nap =
+                   idle.pause({.spin = pass.is_poller && may_yield ? long_spin : spin_time,
+                               .may_yield = may_yield})) {
       if (sleep(self, *nap)) idle.reset();
     }
   }
 }
 
-/// Returns whether any task had a step to do.
-bool worker_pool::step_tasks(worker_mask self, hazard_pointer& hazard) noexcept {
-  bool worked = false;
+auto worker_pool::step_tasks(worker_mask self, hazard_pointer& hazard) noexcept -> pass_result {
+  pass_result pass;
   for (const task_entry& entry : in_use()) {
     const worker_mask workers = entry.workers;
     if ((workers & self) == 0) continue;
+    pass.is_poller = pass.is_poller || lowest_bit(workers) == self;
     task* const work = entry.work;
     hazard.work = work;
     // Re-check the entry after setting the hazard pointer, so that `withdraw` cannot miss it.
     if (work != nullptr && entry.work == work && work->step()) {
-      worked = true;
+      pass.worked = true;
+      pass.for_blocked_caller = work->blocks_caller();
       wake(workers);
     }
     hazard.work.store(nullptr, std::memory_order_release);
   }
-  return worked;
+  return pass;
 }
 
 /// Sleeps until woken, and then returns true. A poller sleeps for `nap` at most. `post` changes an

@@ -22,6 +22,9 @@ class task {
   /// Does one step if one is possible right now. Must not call the driver. Unless the task has its
   /// pool to itself, it must not wait either, so that a stalled task stalls no worker.
   virtual bool step() noexcept = 0;
+
+  /// Whether the thread that has posted the task does nothing else until its end.
+  [[nodiscard]] virtual bool blocks_caller() const noexcept { return false; }
 };
 
 /// Threads that poll the posted tasks, each of which is assigned to the least busy workers. While a
@@ -65,13 +68,19 @@ class worker_pool {
     std::atomic<const task*> work{nullptr};
   };
 
+  struct pass_result {
+    bool is_poller = false;
+    bool worked = false;
+    bool for_blocked_caller = false;  ///< The work was on a task that `blocks_caller`.
+  };
+
   /// The entries that have ever been used, which are seldom more than a few.
   [[nodiscard]] std::span<const task_entry> in_use() const noexcept {
     return std::span(entries_).first(entries_used_);
   }
   [[nodiscard]] worker_mask least_busy(int workers) const noexcept;
   void serve(int index) noexcept;
-  bool step_tasks(worker_mask self, hazard_pointer& hazard) noexcept;
+  pass_result step_tasks(worker_mask self, hazard_pointer& hazard) noexcept;
   bool sleep(worker_mask self, backoff::duration nap) noexcept;
   void wake(worker_mask workers) noexcept;
 

@@ -68,10 +68,18 @@ nb::tuple read_safetensors_header(const closable_file& self) {
   nb::list types;
   nb::list shapes;
   nb::list offsets;
+  // Neighbours often have the same type and shape, and then share those objects.
+  const hr::tensor_info* previous = nullptr;
+  nb::object type;
+  nb::object shape;
   for (const hr::tensor_info& each : header.tensors()) {
+    if (previous == nullptr || previous->type_name != each.type_name)
+      type = nb::cast(each.type_name);
+    if (previous == nullptr || previous->shape != each.shape) shape = tuple_of(each.shape);
+    previous = &each;
     names.append(each.name);
-    types.append(each.type_name);
-    shapes.append(tuple_of(each.shape));
+    types.append(type);
+    shapes.append(shape);
     offsets.append(each.offset);
   }
   return nb::make_tuple(names, types, shapes, offsets, header.metadata());

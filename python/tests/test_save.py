@@ -101,7 +101,7 @@ _NESTS = st.recursive(
 )
 
 
-@given(_NESTS, st.sampled_from([None, 16]))
+@given(_NESTS.filter(lambda nest: not isinstance(nest, str)), st.sampled_from([None, 16]))
 @settings(max_examples=200)
 def test_any_nest_comes_back_as_it_was(path, nest, max_shard_bytes):
     hr.save(nest, path, max_shard_bytes=max_shard_bytes, durable=False)

@@ -73,8 +73,9 @@ nb::tuple read_safetensors_header(const closable_file& self) {
   nb::object type;
   nb::object shape;
   for (const hr::tensor_info& each : header.tensors()) {
-    if (previous == nullptr || previous->type_name != each.type_name)
+    if (previous == nullptr || previous->type_name != each.type_name) {
       type = nb::cast(each.type_name);
+    }
     if (previous == nullptr || previous->shape != each.shape) shape = tuple_of(each.shape);
     previous = &each;
     names.append(each.name);

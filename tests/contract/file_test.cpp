@@ -78,6 +78,24 @@ TEST_P(FileRoute, MovesManyArraysInAnyOrder) {
   EXPECT_TRUE(same(copy.contents(), contents));
 }
 
+TEST_P(FileRoute, NeighboursInTheFileMayBeInSeparateAllocations) {
+  const bytes contents = random_bytes(8 * MiB);
+  const scratch_file scratch(contents);
+  std::vector<hr::device_buffer> buffers;
+  while (buffers.size() < 4) buffers.emplace_back(2 * MiB);  // A real GPU puts these side by side.
+  std::ranges::sort(buffers, {}, [](hr::device_buffer& each) { return each.data(); });
+  std::vector<hr::file_array> arrays;
+  for (std::size_t at = 0; at < contents.size(); at += MiB) {
+    auto* const first = static_cast<std::byte*>(buffers[at / (2 * MiB)].data());
+    arrays.push_back(range_at(first + (at % (2 * MiB)), at, MiB)[0]);
+  }
+  read(arrays, hr::file(scratch.path));
+  for (std::size_t n = 0; n < buffers.size(); ++n) {
+    EXPECT_TRUE(same(read_device(buffers[n].data(), 2 * MiB),
+                     byte_view(contents).subspan(n * 2 * MiB, 2 * MiB)));
+  }
+}
+
 /// The file has big-endian `Stored`, and the GPU has their transpose as `Own`.
 template <class Stored, class Own, class Read, class Write>
 void expect_conversion(const Read& read, const Write& write) {

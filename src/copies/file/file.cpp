@@ -41,6 +41,36 @@ void locate_memory(file_copy& copy, std::optional<int> gpu) {
   }
 }
 
+/// Extends `last` by `next`, if both are plain bytes that follow each other on both sides. One
+/// driver copy cannot span two allocations.
+bool try_join(checked_pair& last, const checked_pair& next) {
+  const auto continues = [](const checked_array& first, const checked_array& second) {
+    const auto is_bytes = [](const checked_array& each) {
+      return each.type == dtype::u8 && each.shape.size() == 1 && each.strides[0] == 1;
+    };
+    return is_bytes(first) && is_bytes(second) && first.span.end() == second.span.offset;
+  };
+  if (!continues(last.copy.host, next.copy.host) ||
+      !continues(last.copy.device, next.copy.device) ||
+      next.device_memory.allocation_start != last.device_memory.allocation_start) {
+    return false;
+  }
+  for (checked_array* const side : {&last.copy.host, &last.copy.device}) {
+    side->span.size += next.copy.host.span.size;
+    side->shape = dims(side->span.size);
+  }
+  return true;
+}
+
+/// A framework's allocator puts small tensors side by side, and each array costs a plan.
+void join_neighbours(std::vector<checked_pair>& pairs) {
+  auto last = pairs.begin();
+  for (const checked_pair& next : std::span(pairs).subspan(1)) {
+    if (!try_join(*last, next)) *++last = next;
+  }
+  pairs.erase(last + 1, pairs.end());
+}
+
 std::vector<part> make_file_parts(const file_copy& copy) {
   const auto make_side = [&copy](std::shared_ptr<const staged_arrays> arrays, counters&) {
     return make_file_side(copy, std::move(arrays));
@@ -77,6 +107,7 @@ transfer copy_file(const copy_call& call, const file& opened, direction dir,
     ready.managed = std::ranges::any_of(copy.pairs, [](const checked_pair& each) {
       return each.device_memory.kind == memory_kind::managed;
     });
+    join_neighbours(copy.pairs);
     if (try_read_by_pinning(copy, engine_for(call.chosen, gpu), ready, scope)) return transfer();
     ready.keep_alive = shared;
     return call.submit(gpu, ready, make_file_parts(copy));

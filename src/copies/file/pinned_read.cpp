@@ -79,8 +79,9 @@ bool try_read_by_pinning(const file_copy& copy, engine_core& engine, request rea
   }
   const open_file& file = *copy.file;
   const extent range = copy.range;
-  if (range.size < 4 * pinned_window_bytes || !is_plain_read(copy) || !is_cached(copy))
+  if (range.size < 4 * pinned_window_bytes || !is_plain_read(copy) || !is_cached(copy)) {
     return false;
+  }
   refuse_capture(ready.stream);
   await_pending_writes({.span = {.offset = file.address() + range.offset, .size = range.size}},
                        ready.while_waiting);

@@ -56,6 +56,20 @@ def test_ranks_divide_the_cpus_of_their_launcher():
     assert engine_after(bind(CPUS[:2]), LOCAL_WORLD_SIZE="2")[0] == 2
 
 
+@pytest.mark.parametrize(
+    "variable", [{"OMP_PROC_BIND": "true"}, {"KMP_AFFINITY": "granularity=fine,compact"}]
+)
+@pytest.mark.parametrize("cpus", [CPUS[:2], CPUS[-1:]])
+def test_llvms_runtime_binds_the_main_thread_and_not_the_workers(variable, cpus):
+    if (llvm := ctypes.util.find_library("omp")) is None:
+        pytest.skip("needs LLVM's OpenMP runtime")
+    setup = (
+        f"{bind(cpus)}; omp = ctypes.CDLL({llvm!r}); "
+        "omp.GOMP_parallel_start(ctypes.CDLL(None).getpid, None, 0); omp.GOMP_parallel_end()"
+    )
+    assert engine_after(setup, **variable)[:2] == (len(cpus), cpus)
+
+
 def test_a_runtime_that_has_not_started_is_left_alone(tmp_path):
     if (llvm := ctypes.util.find_library("omp")) is None:
         pytest.skip("needs LLVM's OpenMP runtime")

@@ -7,7 +7,8 @@ namespace headrace::detail {
 
 /// The CPUs of the main thread and of the calling thread. If GNU's OpenMP runtime has bound the
 /// main thread to its first place, the list also has the CPUs of its other places. By default those
-/// make up the affinity that the process started with.
+/// make up the affinity that the process started with. If LLVM's or Intel's runtime binds threads,
+/// the list has the CPUs of all the process's threads.
 std::vector<int> allowed_cpus();
 
 /// `cpus`, and the CPUs of the parent process.

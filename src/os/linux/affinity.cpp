@@ -7,12 +7,14 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <iterator>
 #include <memory>
 #include <string>
 #include <string_view>
 
 #include "base/environment.hpp"
+#include "base/units.hpp"
 
 namespace headrace::detail {
 namespace {
@@ -36,14 +38,26 @@ std::vector<int> union_of(const std::vector<int>& left, const std::vector<int>& 
   return both;
 }
 
-/// The paths of the copies of GNU's OpenMP runtime that the process has loaded. A Python package
-/// may bring its own, with a hash in its name and with symbols that are not global.
+/// The CPUs of all the process's threads.
+std::vector<int> affinity_of_all_threads() {
+  std::vector<int> cpus;
+  std::error_code unreadable;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", unreadable)) {
+    if (const auto thread = parse_integer(task.path().filename().native())) {
+      cpus = union_of(cpus, affinity_of(static_cast<pid_t>(*thread)));
+    }
+  }
+  return cpus;
+}
+
+/// The paths of the OpenMP runtimes that the process has loaded. A Python package may bring its
+/// own, with a hash in its name and with symbols that are not global.
 std::vector<std::string> openmp_runtimes() {
   std::vector<std::string> paths;
   const auto collect = [](dl_phdr_info* library, std::size_t /*size*/, void* found) {
     const std::string_view path = library->dlpi_name;
     const std::string_view name = path.substr(path.rfind('/') + 1);
-    if (name.starts_with("libgomp")) {
+    if (name.starts_with("libgomp") || name.starts_with("libomp") || name.starts_with("libiomp")) {
       static_cast<std::vector<std::string>*>(found)->emplace_back(path);
     }
     return 0;
@@ -52,17 +66,11 @@ std::vector<std::string> openmp_runtimes() {
   return paths;
 }
 
-/// The CPUs of each place to which a loaded OpenMP runtime binds its threads.
-std::vector<std::vector<int>> openmp_places(const std::string& runtime) {
-  const std::unique_ptr<void, int (*)(void*)> library(
-      dlopen(runtime.c_str(), RTLD_LAZY | RTLD_NOLOAD), dlclose);
-  // LLVM's and Intel's runtimes may be installed under GNU's name. A question would start them, and
-  // so bind this thread, or abort if another copy is running. GNU's has started when it was loaded.
-  if (!library || dlsym(library.get(), "__kmpc_fork_call") != nullptr) return {};
-  const auto count = reinterpret_cast<int (*)()>(dlsym(library.get(), "omp_get_num_places"));
-  const auto size = reinterpret_cast<int (*)(int)>(dlsym(library.get(), "omp_get_place_num_procs"));
-  const auto list =
-      reinterpret_cast<void (*)(int, int*)>(dlsym(library.get(), "omp_get_place_proc_ids"));
+/// The CPUs of each place to which GNU's OpenMP runtime binds its threads.
+std::vector<std::vector<int>> openmp_places(void* library) {
+  const auto count = reinterpret_cast<int (*)()>(dlsym(library, "omp_get_num_places"));
+  const auto size = reinterpret_cast<int (*)(int)>(dlsym(library, "omp_get_place_num_procs"));
+  const auto list = reinterpret_cast<void (*)(int, int*)>(dlsym(library, "omp_get_place_proc_ids"));
   if (count == nullptr || size == nullptr || list == nullptr) return {};
 
   std::vector<std::vector<int>> places;
@@ -76,7 +84,7 @@ std::vector<std::vector<int>> openmp_places(const std::string& runtime) {
 
 bool openmp_may_bind() {
   return environment("OMP_PROC_BIND") || environment("OMP_PLACES") ||
-         environment("GOMP_CPU_AFFINITY");
+         environment("GOMP_CPU_AFFINITY") || environment("KMP_AFFINITY");
 }
 
 }  // namespace
@@ -86,7 +94,16 @@ std::vector<int> allowed_cpus() {
   std::vector<int> cpus = union_of(main_thread, affinity_of(0));
   if (!openmp_may_bind()) return cpus;
   for (const std::string& runtime : openmp_runtimes()) {
-    const auto places = openmp_places(runtime);
+    const std::unique_ptr<void, int (*)(void*)> library(
+        dlopen(runtime.c_str(), RTLD_LAZY | RTLD_NOLOAD), dlclose);
+    if (!library) continue;
+    // A question would start LLVM's or Intel's runtime, which may go by GNU's name. That would bind
+    // this thread, or abort if another copy is running. But their threads show their places.
+    if (dlsym(library.get(), "__kmpc_fork_call") != nullptr) {
+      cpus = union_of(cpus, affinity_of_all_threads());
+      continue;
+    }
+    const auto places = openmp_places(library.get());
     if (places.empty() || places.front() != main_thread) continue;
     for (const std::vector<int>& place : places) cpus = union_of(cpus, place);
   }

@@ -2,14 +2,11 @@
 """Draws the README's chart from the JSON of `headrace bench` and `python -m headrace.bench`."""
 
 import argparse
-import json
-import math
 import sys
-from html import escape
 from pathlib import Path
 from typing import NamedTuple
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
+from drawing import DOCS, Results, UnusableError, box, page, text
 
 # Each row's label and case, and the C++ case that measured the link in its direction.
 CPP_ROWS = [
@@ -28,19 +25,6 @@ PYTHON_ROWS = [
 WIDTH, MARGIN, LEFT, RIGHT, RATIO_END = 800, 16, 226, 640, 716
 HEADING, ROW, BAR = 26, 38, 15
 
-# Light and dark. The chart has its own paper, since a page's theme need not be the browser's.
-COLOURS = {
-    "paper": ("#ffffff", "#0d1117"),
-    "ink": ("#1f2328", "#f0f6fc"),
-    "quiet": ("#59636e", "#9198a1"),
-    "ours": ("#0969da", "#4493f8"),
-    "plain": ("#afb8c1", "#59636e"),
-}
-
-
-class UnusableError(Exception):
-    """Results that no chart may be drawn from."""
-
 
 class Row(NamedTuple):
     """Speeds are in GB/s."""
@@ -52,57 +36,9 @@ class Row(NamedTuple):
     cores: float
 
 
-class Results:
-    """One file of measurements from a real GPU, all verified."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            whole = json.loads(path.read_bytes())
-            if whole["format"] != 1:
-                raise UnusableError(f"{path} has format {whole['format']!r}, and only 1 is known")
-            if whole["device"]["emulated"] is not False:
-                raise UnusableError(f"{path} is from the emulated device; measure on a GPU")
-            self.gpu = str(whole["device"]["name"])
-            self.cases = {case["name"]: case for case in whole["cases"]}
-            wrong = [case["name"] for case in whole["cases"] if case["verified"] is not True]
-        except (KeyError, TypeError, ValueError) as problem:
-            raise UnusableError(f"{path} is not a benchmark's JSON: {problem!r}") from None
-        if wrong:
-            raise UnusableError(f"{path}: the bytes of {wrong[0]} were not verified")
-
-    def number(self, case: str, *keys: str) -> float:
-        if case not in self.cases:
-            raise UnusableError(f"{self.path} has no case {case}; run the whole benchmark")
-        value = self.cases[case]
-        for key in keys:
-            value = value.get(key) if isinstance(value, dict) else None
-        if type(value) not in (int, float) or not 0 < value < math.inf:
-            raise UnusableError(f"{self.path}: {case} has no positive {'.'.join(keys)}")
-        return float(value)
-
-    def speed(self, case: str, contender: str) -> float:
-        return self.number(case, "bytes") / self.number(case, "seconds", contender) / 1e9
-
-    def row(self, label: str, case: str, baseline: str, link: float) -> Row:
-        cores = self.number(case, "cpu_seconds") / self.number(case, "seconds", "headrace")
-        return Row(label, self.speed(case, "headrace"), self.speed(case, baseline), link, cores)
-
-
-def paint(colour: str) -> str:
-    """The attribute serves viewers that know no CSS, and the class the dark theme."""
-    return f'class="{colour}" fill="{COLOURS[colour][0]}"'
-
-
-def box(x: float, y: float, width: float, height: float, colour: str) -> str:
-    return (
-        f'<rect x="{x:.1f}" y="{y}" width="{width:.1f}" height="{height}" rx="2" {paint(colour)}/>'
-    )
-
-
-def text(x: float, y: float, words: str, colour: str = "ink", **attributes: object) -> str:
-    more = "".join(f' {name.replace("_", "-")}="{value}"' for name, value in attributes.items())
-    return f'<text x="{x:.1f}" y="{y}" {paint(colour)}{more}>{escape(words)}</text>'
+def make_row(results: Results, label: str, case: str, baseline: str, link: float) -> Row:
+    cores = results.number(case, "cpu_seconds") / results.number(case, "seconds", "headrace")
+    return Row(label, results.speed(case, "headrace"), results.speed(case, baseline), link, cores)
 
 
 def bar(top: int, speed: float, scale: float, colour: str, inside: str) -> list[str]:
@@ -146,19 +82,7 @@ def draw(gpu: str, sections: dict[str, list[Row]]) -> str:
         for row in rows:
             parts += draw_row(top, row, (RIGHT - LEFT) / fastest)
             top += ROW
-    height = top + 8
-    dark = " ".join(f".{name} {{ fill: {shades[1]} }}" for name, shades in COLOURS.items())
-    lines = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" '
-        f'viewBox="0 0 {WIDTH} {height}" role="img" font-size="13" '
-        'font-family="Helvetica, Arial, sans-serif">',
-        f"<title>{escape(title)}</title>",
-        f"<style>@media (prefers-color-scheme: dark) {{ {dark} }}</style>",
-        box(0, 0, WIDTH, height, "paper"),
-        *parts,
-        "</svg>\n",
-    ]
-    return "\n".join(lines)
+    return page(title, WIDTH, top + 8, parts)
 
 
 def chart(cpp: Results, python: Results) -> str:
@@ -166,7 +90,7 @@ def chart(cpp: Results, python: Results) -> str:
         raise UnusableError(f"{cpp.path} is from {cpp.gpu}, but {python.path} from {python.gpu}")
     sections = {
         heading: [
-            results.row(label, case, baseline, cpp.speed(link, "link"))
+            make_row(results, label, case, baseline, cpp.speed(link, "link"))
             for label, case, link in rows
         ]
         for heading, results, baseline, rows in [

@@ -1,4 +1,4 @@
-"""Runs scripts/chart.py on the committed figures, and on spoiled copies of them."""
+"""Draws the charts from the committed figures, and from spoiled copies of them."""
 
 import json
 import subprocess
@@ -88,6 +88,18 @@ class Chart(unittest.TestCase):
         self.assert_refused("has format 2")
         self.cpp = []
         self.assert_refused("is not a benchmark's JSON")
+
+
+class SweepChart(unittest.TestCase):
+    def test_the_committed_plot_shows_the_committed_figures(self):
+        output = Path(self.enterContext(tempfile.TemporaryDirectory()), "sweep.svg")
+        subprocess.run(
+            [sys.executable, ROOT / "scripts/sweep_chart.py", "--output", output], check=True
+        )
+        committed = (ROOT / "docs/sweep.svg").read_bytes()
+        self.assertTrue(
+            output.read_bytes() == committed, "docs/sweep.svg is stale; run scripts/sweep_chart.py"
+        )
 
 
 if __name__ == "__main__":

@@ -62,6 +62,7 @@ class Selection:
 
     def __init__(self, checkpoint: Checkpoint, keys: Iterable[str] | None) -> None:
         self.checkpoint, self.arrays = checkpoint, checkpoint.arrays
+        # With `keys`, the result is a dict even if the checkpoint describes a nest.
         self.description = checkpoint.description if keys is None else None
         self.is_single_array = keys is None and (
             checkpoint.is_npy or bool(self.description and self.description.is_single_array)

@@ -69,10 +69,11 @@ void stream_order::begin_capture() const {
   for (const part& each : call_.parts) await_pending_writes(each.host);
 }
 
-void stream_order::await_row_numbers(extent rows, bool pinned) {
-  refuse_capture(call_.stream);  // A replay would use the numbers as they are now.
-  await_pending_writes({.span = rows}, call_.while_waiting);
-  if (pinned || call_.order == ordering::after_stream || call_.order == ordering::synchronous) {
+void stream_order::await_host_memory(extent memory, bool in_stream_use) {
+  refuse_capture(call_.stream);  // A replay could not repeat what the caller does.
+  await_pending_writes({.span = memory}, call_.while_waiting);
+  if (in_stream_use || call_.order == ordering::after_stream ||
+      call_.order == ordering::synchronous) {
     wait();
   }
 }

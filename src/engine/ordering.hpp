@@ -18,8 +18,9 @@ class stream_order {
   /// Replaces `begin` on a stream that is capturing a graph. Throws unless a replay of the graph
   /// could repeat the copy.
   void begin_capture() const;
-  /// Blocks until the row numbers of a gather or a scatter may be read.
-  void await_row_numbers(extent rows, bool pinned);
+  /// Blocks until the caller may itself use host memory that is in no part, such as the row numbers
+  /// of a gather. `in_stream_use` says that the stream's earlier work may be using that memory.
+  void await_host_memory(extent memory, bool in_stream_use);
 
   /// Whether the stream has no work left.
   bool idle();

@@ -25,6 +25,17 @@ pinning pin_memory(void* data, std::size_t bytes, const context_scope& scope, pi
           .counted = {&total, {.bytes = bytes}}};
 }
 
+pinned_file_range try_pin_file(const descriptor& file, extent range, const context_scope& scope) {
+  pinned_file_range made{.mapping = file.map_for_pinning(range)};
+  try {
+    if (made.mapping) {
+      made.pin = pin_memory(made.mapping.get(), range.size, scope, pin_for::reading);
+    }
+  } catch (const error&) {  // NOLINT(bugprone-empty-catch): the empty pin tells the caller
+  }
+  return made;
+}
+
 pinned_block::pinned_block(std::size_t bytes, const placement& place, after_fork in_child)
     : pages_(map_pages(bytes, place.numa_node, in_child)), bytes_(bytes) {
   prefaulter faults(data(), bytes);

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "driver/handles.hpp"
+#include "os/files.hpp"
 #include "os/pages.hpp"
 #include "os/topology.hpp"
 
@@ -26,6 +27,15 @@ struct pinning {
 };
 
 pinning pin_memory(void* data, std::size_t bytes, const context_scope& scope, pin_for use);
+
+/// A range of a file that the GPU reads in place. The pages are unpinned before they are unmapped.
+struct pinned_file_range {
+  file_mapping mapping;
+  pinning pin{};  ///< Empty if the system has refused.
+};
+
+/// `range` must start at a page.
+pinned_file_range try_pin_file(const descriptor& file, extent range, const context_scope& scope);
 
 /// Host memory that Headrace allocates in order to pin it: for a lane, a flow or a `pinned_buffer`.
 class pinned_block {

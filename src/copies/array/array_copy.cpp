@@ -49,7 +49,7 @@ row_numbers check_rows(const copy_call& call, const checked_array& rows, const c
   if (memory.on_gpu()) {
     fail(errc::invalid_argument, "rows is GPU memory; copy it to the host first");
   }
-  if (order != nullptr) order->await_row_numbers(rows.span, memory.starts_pinned);
+  if (order != nullptr) order->await_host_memory(rows.span, memory.starts_pinned);
   const auto table_rows = static_cast<std::size_t>(table.shape[0]);
   // An asynchronous call outlasts the list, and a scatter might overwrite it.
   row_numbers found = read_rows(rows, table_rows, !call.async && dir == direction::upload);

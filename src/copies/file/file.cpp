@@ -99,8 +99,7 @@ transfer copy_file(const copy_call& call, const file& opened, direction dir,
     const context_scope scope(ready.ctx);
     locate_memory(copy, first.on_gpu() ? std::optional(gpu) : std::nullopt);
     if (!first.on_gpu()) {
-      refuse_capture(ready.stream);
-      stream_order(ready, scope).wait();
+      stream_order(ready, scope).await_host_memory({}, true);
       copy_on_host(copy);
       return transfer();
     }

@@ -7,7 +7,6 @@
 #include "copies/array/array_parts.hpp"
 #include "copies/direct_part.hpp"
 #include "engine/ordering.hpp"
-#include "engine/pending_writes.hpp"
 #include "memory/pinned_block.hpp"
 
 namespace headrace::detail {
@@ -37,12 +36,6 @@ bool is_cached(const file_copy& copy) {
   }
   return true;
 }
-
-/// The members are destroyed in reverse, so the pages are unpinned before they are unmapped.
-struct pinned_window {
-  file_mapping mapping;
-  pinning pin;
-};
 
 /// The copies out of a window that is mapped at `mapped`. Drops the pairs that end in the window.
 std::shared_ptr<direct_pieces> take_pieces(std::span<const checked_pair>& pairs, extent window,
@@ -82,15 +75,13 @@ bool try_read_by_pinning(const file_copy& copy, engine_core& engine, request rea
   if (range.size < 4 * pinned_window_bytes || !is_plain_read(copy) || !is_cached(copy)) {
     return false;
   }
-  refuse_capture(ready.stream);
-  await_pending_writes({.span = {.offset = file.address() + range.offset, .size = range.size}},
-                       ready.while_waiting);
-  stream_order(ready, scope).wait();
+  stream_order(ready, scope)
+      .await_host_memory({.offset = file.address() + range.offset, .size = range.size}, true);
 
   // The GPU may still be using the windows when `submit` returns, as within a pipeline.
   ready.order = ordering::in_stream;
   ready.within_flow = true;
-  std::vector<pinned_window> windows;
+  std::vector<pinned_file_range> windows;
   std::vector<std::unique_ptr<transfer_state>> copies;  // Destroying one waits for it.
   const auto release = [&] {
     for (const auto& each : copies) each->wait();
@@ -103,13 +94,10 @@ bool try_read_by_pinning(const file_copy& copy, engine_core& engine, request rea
     if (windows.size() == most_windows) release();
     const extent window{.offset = offset,
                         .size = std::min(pinned_window_bytes, range.end() - offset)};
-    pinned_window& next = windows.emplace_back(file.handle().map_for_pinning(window));
-    if (!next.mapping) return false;
-    try {
-      next.pin = pin_memory(next.mapping.get(), window.size, scope, pin_for::reading);
-    } catch (const error&) {
-      return false;  // If the file has shrunk or the GPU has failed, the other way will say so.
-    }
+    const pinned_file_range& next =
+        windows.emplace_back(try_pin_file(file.handle(), window, scope));
+    // If the file has shrunk or the GPU has failed, the other way of reading will say so.
+    if (!next.pin.registration) return false;
     const auto pieces = take_pieces(rest, {.offset = file.address() + offset, .size = window.size},
                                     next.mapping.get(), next.pin.on_device == next.mapping.get());
     const part whole = make_direct_part(direction::upload, pieces, {}, true);

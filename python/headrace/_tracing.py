@@ -27,7 +27,7 @@ def is_tracing() -> bool:
 def eager_check() -> Callable[[], bool]:
     """Returns a function that tells whether neither a tracer nor forward-mode autograd is active.
 
-    PyTorch must be imported. Its queries are looked up once here, which saves a tiny copy 3%.
+    PyTorch must be imported. Its queries are looked up once here, and not for each tiny copy.
     """
     torch: Any = sys.modules["torch"]
     forward_ad, traces = torch.autograd.forward_ad, torch._C._is_tracing

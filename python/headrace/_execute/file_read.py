@@ -58,6 +58,15 @@ def _read_slices(batch: _core.FileBatch, shard: Shard, stream: int | None) -> It
             yield size
 
 
+def _read_whole(batch: _core.FileBatch, shard: Shard, stream: int | None) -> None:
+    for _ in _read_slices(batch, shard, stream):
+        pass
+
+
+def _new_batch() -> _core.FileBatch:
+    return _core.FileBatch(reads=True)
+
+
 class Load:
     """Reads arrays into new results, or into `outs`.
 
@@ -152,21 +161,16 @@ class Load:
 
     def read_pieces(self, pieces: list[tuple[int, int, int]], gpu: int, stream: int) -> None:
         """Reads any parts of the pieces from `take_pieces`, to any addresses on `gpu`."""
-        batches: dict[Shard, _core.FileBatch] = {}
+        batches: dict[Shard, _core.FileBatch] = collections.defaultdict(_new_batch)
         as_bytes = _dtypes.NAMED["uint8"].for_core()
         for dst, source, size in pieces:
             index = bisect.bisect_right(self._starts, source) - 1
             address = self.sources.memory[index].address + source - self._starts[index]
-            batch = batches.setdefault(
-                self.sources.objects[index].shard, _core.FileBatch(reads=True)
-            )
-            memory, stored = (
-                _core.Array(dst, 1, (size,), (1,), gpu),
-                _core.Array(address, 1, (size,), (1,), HOST),
-            )
-            batch.add(memory, stored, as_bytes, as_bytes)
+            memory = _core.Array(dst, 1, (size,), (1,), gpu)
+            stored = _core.Array(address, 1, (size,), (1,), HOST)
+            batches[self.sources.objects[index].shard].add(memory, stored, as_bytes, as_bytes)
         for shard, batch in batches.items():
-            sum(_read_slices(batch, shard, stream))
+            _read_whole(batch, shard, stream)
 
     def _read_all(self) -> Iterator[int]:
         """Yields the number of bytes after each part of the work."""
@@ -179,14 +183,14 @@ class Load:
                 yield self.sources.memory[index].bytes
 
     def _file_batches(self) -> dict[tuple[Shard, int], _core.FileBatch]:
-        batches: dict[tuple[Shard, int], _core.FileBatch] = {}
+        batches: dict[tuple[Shard, int], _core.FileBatch] = collections.defaultdict(_new_batch)
         for step in filter(_goes_straight, self.steps):
             members_by_shard = collections.defaultdict(list)
             for index in step.members:
                 members_by_shard[self.sources.objects[index].shard].append(index)
             types = step.element_type.for_core(step.big_endian), step.source.for_core()
             for shard, members in members_by_shard.items():
-                batch = batches.setdefault((shard, step.device), _core.FileBatch(reads=True))
+                batch = batches[shard, step.device]
                 batch.add_all(self.targets, self.sources.memory, members, *types)
         return batches
 
@@ -194,11 +198,11 @@ class Load:
         """Reads one array into a host array of its own type."""
         stored, element_type = self.sources.objects[index], step.source.traits.element_type
         array, memory = framework.new(stored.shape, element_type, HOST)
-        batch = _core.FileBatch(reads=True)
+        batch = _new_batch()
         batch.add(
             memory, self.sources.memory[index], element_type.for_core(), step.source.for_core()
         )
-        sum(_read_slices(batch, stored.shard, None))
+        _read_whole(batch, stored.shard, None)
         return array
 
     def _read_by_way_of_the_host(self, step: Step, index: int) -> None:

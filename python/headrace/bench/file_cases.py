@@ -148,11 +148,16 @@ def load_cold() -> Iterator[Case]:
         yield Case(_size(weights), runnable(contenders), cold_path, check, synchronize, burst=1)
 
 
-def _emptied(path: Path) -> Path:
-    """Removes the files of the run before, so that no run pays for that."""
-    shutil.rmtree(path.parent)
-    path.parent.mkdir()
-    return path
+def _save_case(
+    weights: dict[str, Any], contenders: Contenders, path: Path, check: Callable[[int, Any], bool]
+) -> Case:
+    def emptied_path(_: int) -> Path:
+        """Removes the files of the run before, so that no run pays for that."""
+        shutil.rmtree(path.parent)
+        path.parent.mkdir()
+        return path
+
+    return Case(_size(weights), runnable(contenders), emptied_path, check, synchronize, burst=1)
 
 
 def save(durable: bool) -> Iterator[Case]:
@@ -173,14 +178,7 @@ def save(durable: bool) -> Iterator[Case]:
                 contenders[name] = functools.partial(write, flag=flag, threads=threads)
         else:
             contenders["framework"] = functools.partial(save_file, weights)
-        yield Case(
-            _size(weights),
-            runnable(contenders),
-            lambda _: _emptied(path),
-            lambda *_: _equal(load_file(path), weights),
-            synchronize,
-            burst=1,
-        )
+        yield _save_case(weights, contenders, path, lambda *_: _equal(load_file(path), weights))
 
 
 def save_async_pause() -> Iterator[Case]:
@@ -196,14 +194,7 @@ def save_async_pause() -> Iterator[Case]:
                 return result.check()
             return result.result() is None and _equal(load_file(path), weights)
 
-        yield Case(
-            _size(weights),
-            runnable(contenders),
-            lambda _: _emptied(path),
-            check,
-            synchronize,
-            burst=1,
-        )
+        yield _save_case(weights, contenders, path, check)
 
 
 def dcp_stage() -> Iterator[Case]:
@@ -224,14 +215,7 @@ def dcp_stage() -> Iterator[Case]:
             dcp.load(found, checkpoint_id=path)
             return _equal(found, weights)
 
-        yield Case(
-            _size(weights),
-            runnable(contenders),
-            lambda _: _emptied(path),
-            check,
-            synchronize,
-            burst=1,
-        )
+        yield _save_case(weights, contenders, path, check)
 
 
 def from_pretrained() -> Iterator[Case]:

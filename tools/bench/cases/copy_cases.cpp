@@ -202,6 +202,7 @@ case_body sweep_point(contender_factory contenders, copy_method (*ours)(environm
     const schedule timing{.rounds = bytes >= 256 * MiB ? 2 : 10,
                           .burst = std::clamp<std::size_t>(64 * MiB / std::max(bytes, 128 * KiB), 1,
                                                            env.arena_bytes / bytes),
+                          .stagger = std::chrono::milliseconds(bytes > 64 * KiB ? 8 : 0),
                           .mean = bytes > 64 * KiB};
     auto all = contenders(env, {.bytes = bytes, .burst = timing.burst}, ours(env));
     std::erase_if(all, [](const contender& each) { return each.name == "link"; });

@@ -30,9 +30,13 @@ struct samples {
   std::vector<double> cpu_seconds;
 };
 
-bool run_burst(const contender& entry, const schedule& timing, samples& taken) {
+bool run_burst(const contender& entry, const schedule& timing, int round, samples& taken) {
   entry.prepare();
   const double cpu_before = settled_cpu_seconds();
+  using clock = std::chrono::steady_clock;
+  const auto start = clock::now() + (timing.stagger * round / std::max(timing.rounds, 1));
+  while (clock::now() < start) {
+  }
   for (std::size_t n = 0; n < timing.burst; ++n) {
     std::this_thread::sleep_for(timing.pause);
     const double elapsed = tools::seconds_of([&] { entry.run(n); });
@@ -52,7 +56,7 @@ measurement measure(const std::vector<contender>& contenders, const schedule& ti
     for (std::size_t n = 0; n < contenders.size(); ++n) {
       if (round > contenders[n].max_rounds) continue;
       samples discarded;
-      if (!run_burst(contenders[n], timing, round == 0 ? discarded : taken[n])) {
+      if (!run_burst(contenders[n], timing, round, round == 0 ? discarded : taken[n])) {
         result.verified = false;
       }
     }

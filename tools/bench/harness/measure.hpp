@@ -31,6 +31,9 @@ struct schedule {
   int rounds = 5;
   std::size_t burst = 1;
   std::chrono::milliseconds pause{0};  ///< The sleep before each run.
+  /// Each burst starts after a busy wait of up to this length. Otherwise it would always start with
+  /// a new time slice, and on a busy core a slight delay would then always cost a whole one.
+  std::chrono::microseconds stagger{0};
   bool mean = false;  ///< Report means, which unlike medians count the runs that were held up.
 };
 

@@ -16,7 +16,10 @@ class batch_host_side final : public host_side {
   batch_host_side(direction dir, std::shared_ptr<const staged_runs> runs)
       : dir_(dir), runs_(std::move(runs)), traits_{.bytes = runs_->bytes()} {
     const std::size_t count = runs_->host.size();
-    traits_.work += count * jump_work(traits_.bytes / count);
+    // A batch of long runs is planned as a plain copy, which needs half as many threads.
+    if (const std::size_t mean_bytes = traits_.bytes / count; mean_bytes < slot_bytes) {
+      traits_.work += count * jump_work(mean_bytes);
+    }
     if (dir == direction::download && looks_untouched(runs_->host)) traits_.untouched = runs_->host;
   }
 

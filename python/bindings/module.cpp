@@ -87,6 +87,9 @@ void bind_buffer(nb::module_& core, const char* name) {
 
 void bind_device(nb::module_& core) {
   core.def("is_emulated", hr::is_emulated);
+  core.def(
+      "has_cuda_started", [] { return hr::is_emulated() || os::has_cuda_started(); },
+      without_gil());
   core.def("current_device", hr::current_device, without_gil());
   core.def(
       "device_of",
@@ -176,6 +179,7 @@ void bind_arrays(nb::module_& core) {
       .def_prop_ro("bytes", &array::bytes)
       .def_prop_ro("span", &array::span)
       .def_prop_ro("dense", &array::dense)
+      .def_prop_ro("aligned", &array::aligned)
       .def_prop_ro("may_overlap_itself", &array::may_overlap_itself)
       .def("same_shape", same_shape)
       .def("same_strides", same_strides);

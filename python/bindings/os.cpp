@@ -1,5 +1,6 @@
 #include "os.hpp"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -32,6 +33,17 @@ void set_exit_failure(bool fails) noexcept {
       },
       nullptr);
   failing_process = fails ? getpid() : 0;
+}
+
+bool has_cuda_started() noexcept {
+  void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (driver == nullptr) return false;
+  // Like nearly every function of the driver, this one fails until `cuInit` has been called.
+  const auto count_gpus = reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuDeviceGetCount"));
+  int gpus = 0;
+  const bool has_started = count_gpus != nullptr && count_gpus(&gpus) == 0;
+  dlclose(driver);
+  return has_started;
 }
 
 bool is_readable(std::uintptr_t address) noexcept {

@@ -338,6 +338,28 @@ def test_a_strided_cupy_array_stays_on_its_gpu(up, down, explicit_stream, out_in
         assert np.array_equal(out.get(), values[::-1, ::2])
 
 
+def test_the_short_path_for_cupy_agrees_with_the_general_one():
+    cupy = pytest.importorskip("cupy")
+
+    def outcome(dtype, source, out, **options):
+        base = cupy.asarray(np.random.default_rng(1).integers(0, 256, 4096, "u1")).view(dtype)
+        try:
+            assert hr.to_device(base[source], out=(target := base[out]), **options) is target
+        except ValueError as refusal:
+            return str(refusal)
+        return base.get().tobytes()
+
+    for dtype in ("u1", "f2", "f4", "i8", "c8"):
+        for source, out in (
+            np.s_[:200:2, 200:300],
+            np.s_[199::-2, 200:300],
+            np.s_[:200:2, 100:200],  # These overlap.
+            np.s_[:200:2, 200:301],
+            np.s_[:2:2, 200:300],  # CuPy would broadcast these.
+        ):
+            assert outcome(dtype, source, out) == outcome(dtype, source, out, device=0)
+
+
 def test_a_tensor_may_change_once_its_strided_copy_for_cupy_has_returned():
     cupy = pytest.importorskip("cupy")
     for _ in range(2):  # The first round compiles the kernel.

@@ -1,4 +1,4 @@
-"""Moves small nests of plain tensors in C++. `Move` would take longer to plan than to copy them."""
+"""Short paths for simple calls, which `Move` would take longer to plan than to copy."""
 
 import functools
 import sys
@@ -17,8 +17,9 @@ _MOST_BATCH_BYTES = 2 * 2**20
 
 
 class FastPath:
-    """A method returns None if the call needs `Move`, and has then changed nothing.
+    """Moves small nests of plain tensors in C++.
 
+    A method returns None if the call needs `Move`, and has then changed nothing.
     Each Python call adds 1% to a tiny copy, so the methods call PyTorch's C functions directly.
     """
 
@@ -89,3 +90,11 @@ def _for_pytorch() -> FastPath | None:
     pytorch: Any = _frameworks.named("torch")
     plain = pytorch.plain_values(SCALAR_TYPES)
     return None if plain is None else FastPath(pytorch, plain)
+
+
+def try_cupy(x: Any, out: Any) -> bool:
+    """Copies one strided CuPy array into another. Returns False if the call needs `Move`."""
+    if type(out) is not getattr(sys.modules.get("cupy"), "ndarray", None):
+        return False
+    cupy: Any = _frameworks.named("cupy")
+    return bool(cupy.try_copy_strided(out, x))

@@ -15,7 +15,9 @@ from .base import Allocator, Framework, Shape, in_bytes
 
 
 def _locate(array: Any) -> _core.Array:
-    return _core.Array(array.data.ptr, array.itemsize, array.shape, array.strides, array.device.id)
+    return _core.Array(
+        array.data.ptr, array.itemsize, array.shape, array.strides, array.data.device_id
+    )
 
 
 def _empty(shape: Shape, strides: Shape, dtype: Any) -> Any:
@@ -66,6 +68,34 @@ class CuPy(Framework):
 
     def current_streams(self, device: int) -> list[int]:
         return [cupy.cuda.get_current_stream(device).ptr or LEGACY_STREAM]
+
+    def try_copy_strided(self, out: Any, source: Any) -> bool:
+        """Copies a strided array into a contiguous one of the same type on the current GPU.
+
+        Returns False, and has then changed nothing, for any other arguments. `Move` would call the
+        same kernel, but would take as long to plan as the kernel takes for 100 MB.
+        """
+        if not (
+            type(out) is type(source) is cupy.ndarray
+            and out.dtype == source.dtype
+            and out.dtype.isnative
+            and out.dtype.kind in "biufc"
+            and out.shape == source.shape
+            and out.flags.c_contiguous
+            and not source.flags.c_contiguous
+            and out.data.device_id == source.data.device_id == cupy.cuda.runtime.getDevice()
+        ):
+            return False
+        first, memory = out.data.ptr, _locate(source)
+        low, high = memory.span
+        if (
+            (first < high and low < first + out.nbytes)
+            or first % out.itemsize
+            or not memory.aligned
+        ):
+            return False
+        out[...] = source
+        return True
 
     def copy_on_gpu(
         self, dst: Operand, src: Operand, element_type: ElementType, stream: int

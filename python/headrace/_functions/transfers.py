@@ -56,6 +56,8 @@ def to_device(
         moved = fast.to_device(x, device)
         if moved is not None:
             return moved
+    if device is dtype is stream is like is None and fast_path.try_cupy(x, out):
+        return out
     return _plan_upload(x, device, stream, like, dtype=dtype, out=out, copy=copy).run()
 
 

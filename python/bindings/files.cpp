@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <chrono>
 #include <functional>
 #include <optional>
 #include <string>
@@ -90,6 +91,12 @@ nb::tuple read_safetensors_header(const closable_file& self) {
 class file_batch {
  public:
   explicit file_batch(bool reads) noexcept : reads_(reads) {}
+  file_batch(const file_batch&) = delete;
+  file_batch& operator=(const file_batch&) = delete;
+  ~file_batch() {
+    const released_gil gil;  // After an exception, a started slice may still be running.
+    started_ = {};
+  }
 
   /// `stored` must be dense.
   void add(const array& memory, const array& stored, const element& in_memory,
@@ -111,29 +118,54 @@ class file_batch {
     });
   }
 
-  /// Copies about `slice_bytes`, and waits. Returns how many bytes of the file that was, and 0 once
-  /// none are left. Arrays on the host have no `stream`.
+  /// Copies a slice, and waits. Returns how many bytes of the file that was, and 0 once none are
+  /// left. Arrays on the host have no `stream`.
   std::int64_t run_slice(const closable_file& target, std::optional<std::uintptr_t> stream) {
     return on_file(target, [&](hr::file& opened) {
-      if (done_ == 0 && !std::ranges::is_sorted(arrays_, {}, &hr::file_array::offset)) {
-        std::ranges::sort(arrays_, {}, &hr::file_array::offset);
-      }
-      const std::size_t first = done_;
-      std::int64_t bytes = 0;
-      while (done_ < arrays_.size() && bytes < slice_bytes) bytes += stored_bytes(arrays_[done_++]);
-      const std::span slice = std::span(arrays_).subspan(first, done_ - first);
-      if (!stream) {
+      const auto start = std::chrono::steady_clock::now();
+      const auto [slice, bytes] = take_slice();
+      if (stream) {
+        const hr::stream_ref waiting =
+            stream_from(*stream).synchronous(released_gil::check_signals_of_this_thread);
+        reads_ ? hr::read(slice, opened, waiting) : hr::write(opened, slice, waiting);
+        started_.wait();
+      } else {
         reads_ ? opened.read(slice) : opened.write(slice);
-        return bytes;
       }
-      const hr::stream_ref waiting =
-          stream_from(*stream).synchronous(released_gil::check_signals_of_this_thread);
-      reads_ ? hr::read(slice, opened, waiting) : hr::write(opened, slice, waiting);
+      // Each slice takes 1 ms to reach full speed, so a fast file gets fewer, larger ones.
+      const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+      const bool is_fast = static_cast<double>(bytes) > 10e9 * taken.count();
+      next_slice_bytes_ = is_fast ? 8 * slice_bytes : slice_bytes;
+      return bytes;
+    });
+  }
+
+  /// Like `run_slice` for a read to a GPU, but waits only for the slice that was started before.
+  std::int64_t start_slice(const closable_file& target, std::uintptr_t stream) {
+    return on_file(target, [&](const hr::file& opened) {
+      const auto [slice, bytes] = take_slice();
+      if (bytes == 0) return bytes;
+      const hr::transfer before =
+          std::exchange(started_, hr::read_async(slice, opened, stream_from(stream)));
+      released_gil::of_this_thread().poll_until([&] { return before.ready(); });
       return bytes;
     });
   }
 
  private:
+  std::pair<std::span<const hr::file_array>, std::int64_t> take_slice() {
+    const std::span rest = std::span(arrays_).subspan(done_);
+    if (std::exchange(sorted_, arrays_.size()) != arrays_.size() &&
+        !std::ranges::is_sorted(rest, {}, &hr::file_array::offset)) {
+      std::ranges::sort(rest, {}, &hr::file_array::offset);
+    }
+    std::size_t count = 0;
+    std::int64_t bytes = 0;
+    while (count < rest.size() && bytes < next_slice_bytes_) bytes += stored_bytes(rest[count++]);
+    done_ += count;
+    return {rest.first(count), bytes};
+  }
+
   static std::int64_t stored_bytes(const hr::file_array& each) noexcept {
     auto bytes = static_cast<std::int64_t>(size_of(each.type.value_or(each.memory.type())));
     for (const std::int64_t extent : each.memory.shape()) bytes *= extent;
@@ -143,6 +175,9 @@ class file_batch {
   bool reads_;
   std::vector<hr::file_array> arrays_;
   std::size_t done_ = 0;
+  std::size_t sorted_ = 0;  // The size of `arrays_` when it was last put in order.
+  std::int64_t next_slice_bytes_ = slice_bytes;
+  hr::transfer started_;
 };
 
 /// Describes arrays in files, from their shapes, their elements' sizes and their offsets.
@@ -221,7 +256,8 @@ void bind_files(nb::module_& core) {
                self.add(memory.at(n), stored.at(n), in_memory, in_file);
              }
            })
-      .def("run_slice", &file_batch::run_slice, "file"_a, "stream"_a.none());
+      .def("run_slice", &file_batch::run_slice, "file"_a, "stream"_a.none())
+      .def("start_slice", &file_batch::start_slice);
 }
 
 }  // namespace binding

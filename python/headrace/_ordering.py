@@ -11,6 +11,7 @@ from . import _core, _frameworks
 from ._device_array import DeviceArray
 from ._devices import HOST
 from ._frameworks.base import Framework
+from ._plan.arrays import Arrays
 from ._streams import LEGACY_STREAM, PER_THREAD_STREAM, Stream, side_stream
 
 
@@ -27,6 +28,25 @@ def _all_current_streams(device: int) -> list[int]:
 def other_current_streams(device: int, stream: int) -> set[int]:
     """Returns the current streams except `stream`. Their work may still use a pinned array."""
     return set(_all_current_streams(device)) - {stream}
+
+
+def wait_for_pinned(arrays: Arrays) -> None:
+    """Blocks until the CPU may use the host arrays. Queued work may still use the pinned ones."""
+    on_host = [n for group in arrays.groups if group.device == HOST for n in group.members]
+    # Asking whether memory is pinned would start CUDA in a program that does without it.
+    if not (on_host and _core.has_cuda_started()):
+        return
+    try:
+        if not arrays.memory.any_pinned(on_host):
+            return
+    except _core.Error as failure:
+        if failure.code == "invalid_state":  # A forked child has no streams.
+            return
+        raise
+    gpu = _frameworks.current_device()
+    for stream in _all_current_streams(gpu):
+        if not _core.is_capturing(stream, gpu):
+            record_event(stream, gpu).wait()
 
 
 @contextlib.contextmanager

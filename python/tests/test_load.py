@@ -14,6 +14,7 @@ from support import GPU, MIB, fill, noise, on_gpu, pause, python, same
 from torch import nn
 
 import headrace as hr
+from headrace._execute import file_read
 
 DEVICES = pytest.mark.parametrize("device", [0, "cpu"])
 DTYPES = [
@@ -379,3 +380,20 @@ def test_a_loaded_model_computes_as_the_saved_one(path):
         fresh = tied_model().eval()
     fresh.load_state_dict(hr.load(path), assign=True)
     assert torch.equal(fresh(ids), model(ids))
+
+
+@DEVICES
+@pytest.mark.parametrize("most", [None, 20_000])
+def test_arrays_are_allocated_while_earlier_ones_are_read(tmp_path, monkeypatch, device, most):
+    monkeypatch.setattr(file_read, "_PORTION", 7)
+    types = [torch.float32, torch.int8, torch.float16]
+    saved = {str(n): random_tensor((n % 9, 100), types[n % 3]) for n in range(200)}
+    hr.save(saved, tmp_path, max_shard_bytes=most)
+    pause()
+    assert_same_tensors(hr.load(tmp_path, device), saved)
+
+
+def test_a_lazy_module_is_refused_as_out(path):
+    hr.save(nn.Linear(3, 4).state_dict(), path)
+    with pytest.raises(ValueError, match=r"out\['weight'\] belongs to a lazy module"):
+        hr.load(path, out=nn.LazyLinear(4).state_dict())

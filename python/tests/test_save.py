@@ -236,6 +236,45 @@ def test_a_save_has_the_values_after_the_queued_work_and_no_later_ones(path, sav
     assert (found["gpu"].unique().tolist(), found["host"][0], found["steps"]) == ([7], 7, [1])
 
 
+def test_files_and_the_stager_follow_the_queued_work_on_a_pinned_tensor(path):
+    pinned = hr.pinned_empty(MIB, torch.uint8).zero_()
+
+    def after_a_late_fill(byte, call, *arguments, **options):
+        pause()
+        fill(pinned, byte)
+        return call(*arguments, **options)
+
+    for byte, save in enumerate([hr.save, hr.save_async], 1):
+        after_a_late_fill(byte, save, {"x": pinned}, path)
+        assert hr.load(path, "cpu")["x"].unique().tolist() == [byte]
+    staged = after_a_late_fill(3, hr.distributed.Stager().stage, {"x": pinned})
+    assert staged["x"].unique().tolist() == [3]
+    after_a_late_fill(4, hr.load, path, out={"x": pinned})
+    hr.to_host(hr.to_device(noise(1)))  # Waits for the stream.
+    assert pinned.unique().tolist() == [2]
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_an_unnoticed_failure_fails_a_child_of_multiprocessing(tmp_path, method):
+    (tmp_path / "main.py").write_text(f"""if True:
+    import multiprocessing, resource, numpy as np, headrace as hr
+
+    def work(size, notices):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        future = hr.save_async(np.ones(size), "x.npy")
+        if notices:
+            future.exception()
+
+    if __name__ == "__main__":
+        for each in (1, False), (9999, False), (9999, True):
+            child = multiprocessing.get_context({method!r}).Process(target=work, args=each)
+            child.start(), child.join()
+            print(child.exitcode)
+    """)
+    ran = python("import runpy; runpy.run_path('main.py', run_name='__main__')", cwd=tmp_path)
+    assert ran.stdout.split() == ["0", "1", "0"], ran.stderr
+
+
 def test_saves_to_one_path_land_in_order_and_few_snapshots_pile_up(path, monkeypatch):
     first_may_run, run, order = threading.Event(), file_write.Save.run, []
 

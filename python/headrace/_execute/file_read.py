@@ -1,4 +1,4 @@
-"""Runs one call of `load`: first all checks, then allocation, then the reads."""
+"""Runs one call of `load`: first all checks, then allocation and the reads."""
 
 import bisect
 import collections
@@ -12,11 +12,15 @@ from .._devices import HOST
 from .._formats.safetensors import FLOAT4_PAIR
 from .._formats.stored import Shard, StoredArray
 from .._frameworks.base import Framework, Traits
-from .._ordering import DeviceBatch
+from .._ordering import DeviceBatch, wait_for_pinned
 from .._plan.arrays import Arrays, Group, pick
 from .._plan.casts import CastRule, check_fit, library_can_cast
 from .._plan.steps import Step, steps_to_new_arrays, steps_to_outs
 from .move import Move
+
+# Thousands of small arrays take as long to allocate as to read. So they are allocated this many at
+# a time, while those before them are being read.
+_PORTION = 4096
 
 
 class StoredArrays(Arrays):
@@ -51,16 +55,10 @@ def _goes_straight(step: Step) -> bool:
     return is_plain and library_can_cast(step.source.traits.element_type, step.element_type)
 
 
-def _read_slices(batch: _core.FileBatch, shard: Shard, stream: int | None) -> Iterator[int]:
-    """Reads as it is iterated, and yields the size of each slice."""
-    with shard.opened() as file:
-        while size := batch.run_slice(file, stream):
-            yield size
-
-
 def _read_whole(batch: _core.FileBatch, shard: Shard, stream: int | None) -> None:
-    for _ in _read_slices(batch, shard, stream):
-        pass
+    with shard.opened() as file:
+        while batch.run_slice(file, stream):
+            pass
 
 
 def _new_batch() -> _core.FileBatch:
@@ -70,8 +68,8 @@ def _new_batch() -> _core.FileBatch:
 class Load:
     """Reads arrays into new results, or into `outs`.
 
-    The constructor checks everything that the headers can tell, and then allocates. `device` may be
-    None only with `outs`, each of which is then filled wherever it is.
+    The constructor checks everything that the headers can tell, and then allocates the first
+    results. `device` may be None only with `outs`, each of which is then filled wherever it is.
     """
 
     def __init__(
@@ -87,6 +85,7 @@ class Load:
         if outs is not None:
             self.steps = steps_to_outs(sources, outs, device, cast, like, anywhere=device is None)
             self.results, self.targets = outs.objects, outs.memory
+            wait_for_pinned(outs)
         else:
             assert device is not None
             self.steps = steps_to_new_arrays(sources, device, cast, like)
@@ -95,38 +94,45 @@ class Load:
             if step.must_fit:
                 self._check_fit(step)
         for step in filter(_goes_straight, self.steps):
-            self._prepare_results(step)
+            if outs is None:
+                self._allocate(step, step.members[:_PORTION])
+            else:
+                step.framework.mark_modified(pick(self.results, step.members))
+                self._declare_writes(step, step.members)
 
     def _check_fit(self, step: Step) -> None:
         for index in step.members:
             values = self._read_as_stored(step, index, _frameworks.named("numpy"))
             check_fit(values, step.element_type, functools.partial(self.sources.path, index))
 
-    def _prepare_results(self, step: Step) -> None:
-        framework = step.framework
-        if self._has_outs:
-            framework.mark_modified(pick(self.results, step.members))
-        else:
-            with framework.allocating(step.device, None) as empty:
-                self.targets.allocate(
-                    self.sources.memory,
-                    step.members,
-                    self.results,
-                    empty,
-                    framework.recycled_empty if step.device == HOST else None,
-                    framework.dtype(step.element_type),
-                    framework.locator,
-                )
-        if step.device != HOST:
-            if step.device not in self.batches:
-                self.batches[step.device] = DeviceBatch(step.device, None, framework)
-            results = pick(self.results, step.members)
-            self.batches[step.device].writes(framework, results, fresh=not self._has_outs)
+    def _allocate(self, step: Step, members: list[int]) -> None:
+        """Allocates the results that these members still lack."""
+        framework, members = step.framework, [n for n in members if self.results[n] is None]
+        if not members:
+            return
+        with framework.allocating(step.device, None) as empty:
+            self.targets.allocate(
+                self.sources.memory,
+                members,
+                self.results,
+                empty,
+                framework.recycled_empty if step.device == HOST else None,
+                framework.dtype(step.element_type),
+                framework.locator,
+            )
+        self._declare_writes(step, members)
+
+    def _declare_writes(self, step: Step, members: list[int]) -> None:
+        if step.device == HOST:
+            return
+        if step.device not in self.batches:
+            self.batches[step.device] = DeviceBatch(step.device, None, step.framework)
+        batch = self.batches[step.device]
+        batch.writes(step.framework, pick(self.results, members), fresh=not self._has_outs)
+        batch.follow_earlier_work()
 
     def run(self, on_progress: Callable[[int], None]) -> list[Any]:
         """Reads and waits. `on_progress` gets the number of bytes that have been read so far."""
-        for each in self.batches.values():
-            each.follow_earlier_work()
         done = 0
         for size in self._read_all():
             done += size
@@ -141,8 +147,8 @@ class Load:
         Each is a destination's address, a source and a size. A source counts the bytes of all the
         arrays, one after the other. The caller must make these copies with `read_pieces`.
         """
-        for each in self.batches.values():
-            each.follow_earlier_work()
+        for step in filter(_goes_straight, self.steps):
+            self._allocate(step, step.members)
         stored = self.sources.memories()
         self._starts = [0, *itertools.accumulate(each.bytes for each in stored)]
         pieces, left = [], []
@@ -174,25 +180,36 @@ class Load:
 
     def _read_all(self) -> Iterator[int]:
         """Yields the number of bytes after each part of the work."""
-        for (shard, device), batch in self._file_batches().items():
+        for (shard, device), portions in self._portions().items():
             stream = None if device == HOST else self.batches[device].stream
-            yield from _read_slices(batch, shard, stream)
+            batch = _new_batch()
+            with shard.opened() as file:
+                for step, members in portions:
+                    if stream is not None and self.results[members[-1]] is None:
+                        while size := batch.start_slice(file, stream):
+                            yield size
+                    self._allocate(step, members)
+                    types = step.element_type.for_core(step.big_endian), step.source.for_core()
+                    batch.add_all(self.targets, self.sources.memory, members, *types)
+                while size := batch.run_slice(file, stream):
+                    yield size
         for step in self.steps:
             for index in () if _goes_straight(step) else step.members:
                 self._read_by_way_of_the_host(step, index)
                 yield self.sources.memory[index].bytes
 
-    def _file_batches(self) -> dict[tuple[Shard, int], _core.FileBatch]:
-        batches: dict[tuple[Shard, int], _core.FileBatch] = collections.defaultdict(_new_batch)
+    def _portions(self) -> dict[tuple[Shard, int], list[tuple[Step, list[int]]]]:
+        """Sorts the arrays that go straight to their results by their file and their device."""
+        portions = collections.defaultdict(list)
         for step in filter(_goes_straight, self.steps):
             members_by_shard = collections.defaultdict(list)
             for index in step.members:
                 members_by_shard[self.sources.objects[index].shard].append(index)
-            types = step.element_type.for_core(step.big_endian), step.source.for_core()
             for shard, members in members_by_shard.items():
-                batch = batches[shard, step.device]
-                batch.add_all(self.targets, self.sources.memory, members, *types)
-        return batches
+                portions[shard, step.device] += [
+                    (step, members[n : n + _PORTION]) for n in range(0, len(members), _PORTION)
+                ]
+        return portions
 
     def _read_as_stored(self, step: Step, index: int, framework: Framework) -> Any:
         """Reads one array into a host array of its own type."""

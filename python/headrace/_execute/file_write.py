@@ -13,7 +13,7 @@ from .. import _core
 from .._devices import HOST
 from .._dtypes import ElementType
 from .._formats import index, nests, npy, safetensors
-from .._ordering import DeviceBatch
+from .._ordering import DeviceBatch, wait_for_pinned
 from .._plan.arrays import Arrays
 from .file_replace import NewFile, Replacement
 from .move import Move
@@ -30,6 +30,7 @@ class _File(NamedTuple):
 def _sources(named: Mapping[str, Any]) -> Arrays:
     names = list(named)
     arrays = Arrays(list(named.values()), lambda index: f"the array {names[index]!r}")
+    wait_for_pinned(arrays)
     resolved = {}
     for group in arrays.groups:
         if group.traits.opaque:

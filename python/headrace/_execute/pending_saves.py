@@ -2,8 +2,11 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import logging
+import multiprocessing.util
 import os
+import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -13,6 +16,7 @@ from .. import _core
 from .._formats.checkpoint import single_file
 
 _LITTLE_BYTES = 2**30  # Pending snapshots up to this size never hold up another save.
+_THREAD_NAME = "headrace-save"
 
 # A save. Its argument tells whether a newer save to the same path has landed first.
 Work = Callable[[Callable[[], bool]], None]
@@ -125,6 +129,30 @@ class SaveFuture(concurrent.futures.Future[None]):
             _core.set_exit_failure(bool(_unnoticed_failures))
 
 
+@functools.cache
+def _watch_exit_of_forked_child(process_id: int) -> None:
+    """A forked child of `multiprocessing` ends with `os._exit`, which runs no exit handler."""
+    if multiprocessing.parent_process() and multiprocessing.get_start_method(True) != "spawn":
+        multiprocessing.util.Finalize(None, _exit_if_failed, exitpriority=-1000)
+
+
+def _exit_if_failed() -> None:
+    for thread in threading.enumerate():
+        if thread.name == _THREAD_NAME:
+            thread.join()
+    # An exception of the program's own is about to be printed, and fails the process anyway.
+    if not _unnoticed_failures or isinstance(sys.exc_info()[1], Exception):
+        return
+    if not _is_shutting_down():
+        raise SystemExit(1)
+    os._exit(1)  # Newer Pythons get here from `atexit`, which ignores `SystemExit`.
+
+
+def _is_shutting_down() -> bool:
+    """`main_thread().is_alive()` would mark that thread as dead if Ctrl-C interrupted the call."""
+    return getattr(threading, "_SHUTTING_DOWN", False)
+
+
 def run_now(turn: Turn, save: Work) -> None:
     try:
         turn.begin()
@@ -158,15 +186,14 @@ def run_in_background(turn: Turn, take_snapshot: Callable[[], None], save: Work)
             future.set_result(None)
 
     try:
+        _watch_exit_of_forked_child(os.getpid())
         turn.begin()
         turn.wait_for_memory()
         take_snapshot()
-        # During the exit, the interpreter would not wait for a new thread. The public way to ask,
-        # `main_thread().is_alive()`, marks that thread as dead if Ctrl-C interrupts it.
-        if getattr(threading, "_SHUTTING_DOWN", False):
+        if _is_shutting_down():  # The interpreter would not wait for a new thread.
             run()
         else:
-            threading.Thread(target=run, name="headrace-save", daemon=False).start()
+            threading.Thread(target=run, name=_THREAD_NAME, daemon=False).start()
         turn.thread = None
     except BaseException:
         turn.thread = None

@@ -14,6 +14,7 @@ from .._formats import nests
 from .._formats.checkpoint import Checkpoint, as_path
 from .._formats.stored import StoredArray
 from .._frameworks.base import Framework
+from .._optional import class_if_imported
 from .._plan.arrays import Arrays
 from .._plan.casts import CastRule, cast_rule
 from .._plan.leaves import exposes_memory
@@ -107,7 +108,13 @@ def _host_framework(as_torch: bool) -> Framework:
 
 def _arrays_of_out(named: dict[str, Any]) -> Arrays:
     names = list(named)
+    uninitialized = class_if_imported("torch.nn.parameter", "UninitializedTensorMixin")
     for name, array in named.items():
+        if isinstance(array, uninitialized):
+            raise ValueError(
+                f"out[{name!r}] belongs to a lazy module, and has no memory yet; "
+                "run the module once, or use load_state_dict"
+            )
         if not exposes_memory(array):
             raise TypeError(f"out[{name!r}] is a {type(array).__name__}, which cannot be written")
     return Arrays(list(named.values()), lambda index: f"out[{names[index]!r}]", written=True)

@@ -7,6 +7,7 @@ from typing import Any
 from .._devices import HOST
 from .._execute.move import Move
 from .._optional import class_if_imported
+from .._ordering import wait_for_pinned
 
 
 def _values_in(nest: Any) -> Iterator[Any]:
@@ -44,7 +45,9 @@ class Stager:
             elif isinstance(each, torch.Tensor) and not each.is_meta:
                 tensors[id(each)] = each
         with torch.no_grad():
-            copies = Move(tensors, HOST, copy=True).run()
+            move = Move(tensors, HOST, copy=True)
+            wait_for_pinned(move.sources)
+            copies = move.run()
 
         # `deepcopy` copies the containers and the other values, and takes the tensors from here.
         staged = {key: copies[key] for key in values.keys() & copies.keys()}

@@ -94,8 +94,9 @@ class file_batch {
   file_batch(const file_batch&) = delete;
   file_batch& operator=(const file_batch&) = delete;
   ~file_batch() {
+    if (!started_) return;
     const released_gil gil;  // After an exception, a started slice may still be running.
-    started_ = {};
+    started_.reset();
   }
 
   /// `stored` must be dense.
@@ -128,26 +129,28 @@ class file_batch {
         const hr::stream_ref waiting =
             stream_from(*stream).synchronous(released_gil::check_signals_of_this_thread);
         reads_ ? hr::read(slice, opened, waiting) : hr::write(opened, slice, waiting);
-        started_.wait();
+        if (started_) std::exchange(started_, std::nullopt)->wait();
       } else {
         reads_ ? opened.read(slice) : opened.write(slice);
       }
       // Each slice takes 1 ms to reach full speed, so a fast file gets fewer, larger ones.
       const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-      const bool is_fast = static_cast<double>(bytes) > 10e9 * taken.count();
-      next_slice_bytes_ = is_fast ? 8 * slice_bytes : slice_bytes;
+      constexpr double faster_than_a_disk = 10e9;  // Bytes a second.
+      const bool is_fast = static_cast<double>(bytes) > faster_than_a_disk * taken.count();
+      next_slice_bytes_ = is_fast ? 4 * slice_bytes : slice_bytes;
       return bytes;
     });
   }
 
   /// Like `run_slice` for a read to a GPU, but waits only for the slice that was started before.
+  /// Nothing can interrupt that wait, so the stream must have no earlier work of the program.
   std::int64_t start_slice(const closable_file& target, std::uintptr_t stream) {
     return on_file(target, [&](const hr::file& opened) {
       const auto [slice, bytes] = take_slice();
       if (bytes == 0) return bytes;
-      const hr::transfer before =
+      const auto before =
           std::exchange(started_, hr::read_async(slice, opened, stream_from(stream)));
-      released_gil::of_this_thread().poll_until([&] { return before.ready(); });
+      if (before) before->wait();
       return bytes;
     });
   }
@@ -177,7 +180,7 @@ class file_batch {
   std::size_t done_ = 0;
   std::size_t sorted_ = 0;  // The size of `arrays_` when it was last put in order.
   std::int64_t next_slice_bytes_ = slice_bytes;
-  hr::transfer started_;
+  std::optional<hr::transfer> started_;
 };
 
 /// Describes arrays in files, from their shapes, their elements' sizes and their offsets.

@@ -27,10 +27,8 @@ class released_gil {
 
   /// Runs Python's signal handlers, at most every 50 ms, and throws what they raise.
   void check_signals();
-  /// The same as a plain function.
-  static void check_signals_of_this_thread() { of_this_thread().check_signals(); }
-  /// The thread must have released the GIL with this class.
-  static released_gil& of_this_thread() noexcept { return *innermost(); }
+  /// The same as a plain function, for a thread that has released the GIL with this class.
+  static void check_signals_of_this_thread() { innermost()->check_signals(); }
   /// Polls `ready` until it returns true, and checks for signals. Returns false if the time ran
   /// out.
   bool poll_until(const std::function<bool()>& ready, std::optional<double> seconds = {});

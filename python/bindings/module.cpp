@@ -88,7 +88,7 @@ void bind_buffer(nb::module_& core, const char* name) {
 void bind_device(nb::module_& core) {
   core.def("is_emulated", hr::is_emulated);
   core.def(
-      "has_cuda_started", [] { return hr::is_emulated() || os::has_cuda_started(); },
+      "gpus_in_use", [] { return hr::is_emulated() ? std::vector{0, 1} : os::gpus_in_use(); },
       without_gil());
   core.def("current_device", hr::current_device, without_gil());
   core.def(

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
+#include <memory>
 
 namespace binding::os {
 
@@ -35,15 +36,20 @@ void set_exit_failure(bool fails) noexcept {
   failing_process = fails ? getpid() : 0;
 }
 
-bool has_cuda_started() noexcept {
-  void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  if (driver == nullptr) return false;
-  // Like nearly every function of the driver, this one fails until `cuInit` has been called.
-  const auto count_gpus = reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuDeviceGetCount"));
-  int gpus = 0;
-  const bool has_started = count_gpus != nullptr && count_gpus(&gpus) == 0;
-  dlclose(driver);
-  return has_started;
+std::vector<int> gpus_in_use() {
+  const std::unique_ptr<void, int (*)(void*)> driver(
+      dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), dlclose);
+  if (!driver) return {};
+  // This function fails beyond the last GPU, and for every GPU until CUDA has been started.
+  const auto get_state = reinterpret_cast<int (*)(int, unsigned*, int*)>(
+      dlsym(driver.get(), "cuDevicePrimaryCtxGetState"));
+  std::vector<int> gpus;
+  unsigned flags = 0;
+  for (int gpu = 0, active = 0; get_state != nullptr && get_state(gpu, &flags, &active) == 0;
+       ++gpu) {
+    if (active != 0) gpus.push_back(gpu);
+  }
+  return gpus;
 }
 
 bool is_readable(std::uintptr_t address) noexcept {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 namespace binding::os {
 
@@ -17,8 +18,8 @@ bool around_fork(void (*before)(), void (*after)()) noexcept;
 /// While this is set, an exit status of 0 becomes 1. A forked child starts with it unset.
 void set_exit_failure(bool fails) noexcept;
 
-/// Whether any library in this process has started CUDA. Asking does not start it.
-bool has_cuda_started() noexcept;
+/// The GPUs whose primary context any library in this process has started. Asking starts nothing.
+std::vector<int> gpus_in_use();
 
 /// Whether `address` can be read without a fault.
 bool is_readable(std::uintptr_t address) noexcept;

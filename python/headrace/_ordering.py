@@ -34,19 +34,18 @@ def wait_for_pinned(arrays: Arrays) -> None:
     """Blocks until the CPU may use the host arrays. Queued work may still use the pinned ones."""
     on_host = [n for group in arrays.groups if group.device == HOST for n in group.members]
     # Asking whether memory is pinned would start CUDA in a program that does without it.
-    if not (on_host and _core.has_cuda_started()):
-        return
+    gpus = _core.gpus_in_use() if on_host else []
     try:
-        if not arrays.memory.any_pinned(on_host):
+        if not (gpus and arrays.memory.any_pinned(on_host)):
             return
     except _core.Error as failure:
         if failure.code == "invalid_state":  # A forked child has no streams.
             return
         raise
-    gpu = _frameworks.current_device()
-    for stream in _all_current_streams(gpu):
-        if not _core.is_capturing(stream, gpu):
-            record_event(stream, gpu).wait()
+    for gpu in gpus:
+        for stream in _all_current_streams(gpu):
+            if not _core.is_capturing(stream, gpu):
+                record_event(stream, gpu).wait()
 
 
 @contextlib.contextmanager

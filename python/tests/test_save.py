@@ -247,9 +247,10 @@ def test_files_and_the_stager_follow_the_queued_work_on_a_pinned_tensor(path):
     for byte, save in enumerate([hr.save, hr.save_async], 1):
         after_a_late_fill(byte, save, {"x": pinned}, path)
         assert hr.load(path, "cpu")["x"].unique().tolist() == [byte]
-    staged = after_a_late_fill(3, hr.distributed.Stager().stage, {"x": pinned})
-    assert staged["x"].unique().tolist() == [3]
-    after_a_late_fill(4, hr.load, path, out={"x": pinned})
+    for byte, cls in enumerate([torch.Tensor, type("Subclass", (torch.Tensor,), {})], 3):
+        staged = after_a_late_fill(byte, hr.distributed.Stager().stage, [pinned.as_subclass(cls)])
+        assert staged[0].unique().tolist() == [byte]
+    after_a_late_fill(5, hr.load, path, out={"x": pinned})
     hr.to_host(hr.to_device(noise(1)))  # Waits for the stream.
     assert pinned.unique().tolist() == [2]
 
@@ -257,22 +258,26 @@ def test_files_and_the_stager_follow_the_queued_work_on_a_pinned_tensor(path):
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
 def test_an_unnoticed_failure_fails_a_child_of_multiprocessing(tmp_path, method):
     (tmp_path / "main.py").write_text(f"""if True:
-    import multiprocessing, resource, numpy as np, headrace as hr
+    import multiprocessing, resource, sys, threading, numpy as np, headrace as hr
 
-    def work(size, notices):
+    def work(size, end):
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        if end == "saves late":
+            return threading.Timer(0.1, hr.save_async, (np.ones(size), "x.npy")).start()
         future = hr.save_async(np.ones(size), "x.npy")
-        if notices:
-            future.exception()
+        if end == "notices late":
+            threading.Timer(0.1, future.exception).start()
+        elif end is not None:
+            sys.exit(end)
 
     if __name__ == "__main__":
-        for each in (1, False), (9999, False), (9999, True):
+        for each in [(1, None), *((999, end) for end in (None, "saves late", "notices late", 3))]:
             child = multiprocessing.get_context({method!r}).Process(target=work, args=each)
             child.start(), child.join()
             print(child.exitcode)
     """)
     ran = python("import runpy; runpy.run_path('main.py', run_name='__main__')", cwd=tmp_path)
-    assert ran.stdout.split() == ["0", "1", "0"], ran.stderr
+    assert ran.stdout.split() == ["0", "1", "1", "0", "3"], ran.stderr
 
 
 def test_saves_to_one_path_land_in_order_and_few_snapshots_pile_up(path, monkeypatch):

@@ -19,7 +19,7 @@ from .._plan.steps import Step, steps_to_new_arrays, steps_to_outs
 from .move import Move
 
 # Thousands of small arrays take as long to allocate as to read. So they are allocated this many at
-# a time, while those before them are being read.
+# a time, while those before them in the same file are being read.
 _PORTION = 4096
 
 
@@ -132,7 +132,7 @@ class Load:
         batch.follow_earlier_work()
 
     def run(self, on_progress: Callable[[int], None]) -> list[Any]:
-        """Reads and waits. `on_progress` gets the number of bytes that have been read so far."""
+        """Reads and waits. `on_progress` gets the number of bytes that have been begun so far."""
         done = 0
         for size in self._read_all():
             done += size
@@ -181,11 +181,14 @@ class Load:
     def _read_all(self) -> Iterator[int]:
         """Yields the number of bytes after each part of the work."""
         for (shard, device), portions in self._portions().items():
-            stream = None if device == HOST else self.batches[device].stream
-            batch = _new_batch()
+            batch, stream = _new_batch(), None
+            if device != HOST:
+                stream = self.batches[device].stream
+                self.batches[device].wait()  # Ctrl-C can end this wait, unlike those of `batch`.
             with shard.opened() as file:
                 for step, members in portions:
-                    if stream is not None and self.results[members[-1]] is None:
+                    needs_allocation = self.results[members[-1]] is None
+                    if needs_allocation and stream is not None:
                         while size := batch.start_slice(file, stream):
                             yield size
                     self._allocate(step, members)

@@ -4,19 +4,17 @@ import concurrent.futures
 import contextlib
 import functools
 import logging
-import multiprocessing.util
 import os
-import sys
 import threading
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from typing import NoReturn
 
 from .. import _core
 from .._formats.checkpoint import single_file
 
 _LITTLE_BYTES = 2**30  # Pending snapshots up to this size never hold up another save.
-_THREAD_NAME = "headrace-save"
 
 # A save. Its argument tells whether a newer save to the same path has landed first.
 Work = Callable[[Callable[[], bool]], None]
@@ -130,27 +128,17 @@ class SaveFuture(concurrent.futures.Future[None]):
 
 
 @functools.cache
-def _watch_exit_of_forked_child(process_id: int) -> None:
-    """A forked child of `multiprocessing` ends with `os._exit`, which runs no exit handler."""
-    if multiprocessing.parent_process() and multiprocessing.get_start_method(True) != "spawn":
-        multiprocessing.util.Finalize(None, _exit_if_failed, exitpriority=-1000)
+def _make_raw_exit_fail() -> None:
+    """Extends the exit status to `os._exit`, with which a child of `multiprocessing` ends.
 
+    That function runs no exit handler, so it has to be replaced. Only a failed save does this.
+    """
+    raw_exit = os._exit
 
-def _exit_if_failed() -> None:
-    for thread in threading.enumerate():
-        if thread.name == _THREAD_NAME:
-            thread.join()
-    # An exception of the program's own is about to be printed, and fails the process anyway.
-    if not _unnoticed_failures or isinstance(sys.exc_info()[1], Exception):
-        return
-    if not _is_shutting_down():
-        raise SystemExit(1)
-    os._exit(1)  # Newer Pythons get here from `atexit`, which ignores `SystemExit`.
+    def exit_with_failure(status: int) -> NoReturn:
+        raw_exit(status or int(bool(_unnoticed_failures)))
 
-
-def _is_shutting_down() -> bool:
-    """`main_thread().is_alive()` would mark that thread as dead if Ctrl-C interrupted the call."""
-    return getattr(threading, "_SHUTTING_DOWN", False)
+    os._exit = exit_with_failure
 
 
 def run_now(turn: Turn, save: Work) -> None:
@@ -178,6 +166,7 @@ def run_in_background(turn: Turn, take_snapshot: Callable[[], None], save: Work)
         except BaseException as failure:
             traceback.clear_frames(failure.__traceback__)
             logging.getLogger("headrace").error("saving %s has failed: %s", turn.path, failure)
+            _make_raw_exit_fail()
             future._note_failure(noticed=False)
             future.set_exception(failure)
             if not isinstance(failure, Exception):
@@ -186,14 +175,15 @@ def run_in_background(turn: Turn, take_snapshot: Callable[[], None], save: Work)
             future.set_result(None)
 
     try:
-        _watch_exit_of_forked_child(os.getpid())
         turn.begin()
         turn.wait_for_memory()
         take_snapshot()
-        if _is_shutting_down():  # The interpreter would not wait for a new thread.
+        # During the exit, the interpreter would not wait for a new thread. The public way to ask,
+        # `main_thread().is_alive()`, marks that thread as dead if Ctrl-C interrupts it.
+        if getattr(threading, "_SHUTTING_DOWN", False):
             run()
         else:
-            threading.Thread(target=run, name=_THREAD_NAME, daemon=False).start()
+            threading.Thread(target=run, name="headrace-save", daemon=False).start()
         turn.thread = None
     except BaseException:
         turn.thread = None

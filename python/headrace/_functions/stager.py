@@ -8,6 +8,7 @@ from .._devices import HOST
 from .._execute.move import Move
 from .._optional import class_if_imported
 from .._ordering import wait_for_pinned
+from .._plan.arrays import Arrays
 
 
 def _values_in(nest: Any) -> Iterator[Any]:
@@ -44,10 +45,10 @@ class Stager:
                 tensors |= {id(shard): shard.tensor for shard in each.local_shards()}
             elif isinstance(each, torch.Tensor) and not each.is_meta:
                 tensors[id(each)] = each
+        on_host = [each for each in tensors.values() if each.is_cpu]
+        wait_for_pinned(Arrays(on_host, lambda _: "a tensor"))
         with torch.no_grad():
-            move = Move(tensors, HOST, copy=True)
-            wait_for_pinned(move.sources)
-            copies = move.run()
+            copies = Move(tensors, HOST, copy=True).run()
 
         # `deepcopy` copies the containers and the other values, and takes the tensors from here.
         staged = {key: copies[key] for key in values.keys() & copies.keys()}

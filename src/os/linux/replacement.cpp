@@ -13,6 +13,7 @@
 #include <tuple>
 
 #include "base/fail.hpp"
+#include "os/pages.hpp"
 
 namespace headrace::detail {
 namespace {
@@ -121,6 +122,14 @@ std::error_code replacement::write(extent range, const std::byte* src) const noe
     constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older headers lack.
     std::byte* const dst = mapping_.get() + range.offset;
     const std::size_t skew = range.offset % page_bytes;
+    // One thread zeroes a whole huge page while the others that need it wait. So each huge page is
+    // faulted in ahead of its writers, and many are zeroed at once.
+    constexpr std::size_t lead_bytes = 32 * MiB;
+    const std::size_t ahead = round_up(range.offset, huge_page_bytes) + lead_bytes;
+    if (ahead < range.end() + lead_bytes &&
+        ahead + huge_page_bytes <= mapping_.get_deleter().bytes) {
+      madvise(mapping_.get() + ahead, huge_page_bytes, populate_write);
+    }
     // Where a store would raise SIGBUS, this call fails instead, and `pwrite` then gives the cause.
     if (madvise(dst - skew, range.size + skew, populate_write) == 0) {
       std::memcpy(dst, src, range.size);

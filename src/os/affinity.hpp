@@ -17,4 +17,10 @@ std::vector<int> with_cpus_of_parent(const std::vector<int>& cpus);
 /// Sets the calling thread's affinity. Failure is ignored, since a sandbox may forbid it.
 void bind_this_thread(const std::vector<int>& cpus) noexcept;
 
+/// The CPU on which the calling thread is running, or -1 if the system does not say.
+int current_cpu() noexcept;
+
+/// Moves the calling thread from `cpu` to another that its affinity allows, and keeps the affinity.
+void leave_cpu(int cpu) noexcept;
+
 }  // namespace headrace::detail

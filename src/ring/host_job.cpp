@@ -7,6 +7,7 @@
 
 #include "base/fail.hpp"
 #include "cpu/copy_loops.hpp"
+#include "os/affinity.hpp"
 #include "os/pages.hpp"
 
 namespace headrace::detail {
@@ -27,7 +28,15 @@ host_job::host_job(std::unique_ptr<const host_side> side, const staging_plan& pl
       bytes_(side_->traits().bytes),
       faults_(side_->traits().untouched),
       widening_(widening_of(side_->traits())),
-      on_finished_(std::move(on_finished)) {}
+      on_finished_(std::move(on_finished)) {
+  note_callers_cpu();
+}
+
+void host_job::note_callers_cpu() noexcept {
+  // Threads that wait for a disk outnumber the cores on purpose.
+  if (range_.gated() || plan_.may_block) return;
+  if (const int cpu = current_cpu(); cpu != callers_cpu_) callers_cpu_ = cpu;
+}
 
 bool host_job::step() noexcept {
   if (!reached(range_.after)) return false;

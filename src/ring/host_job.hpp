@@ -25,6 +25,9 @@ class host_job final : public task {
   /// Moves one tile, or faults one block of the destination in.
   bool step() noexcept override;
   [[nodiscard]] bool blocks_caller() const noexcept override { return !range_.gated(); }
+  [[nodiscard]] int callers_cpu() const noexcept override { return callers_cpu_; }
+  /// The caller of a blocking copy calls this whenever it may have moved to another CPU.
+  void note_callers_cpu() noexcept;
 
   /// Skips the tiles that no thread has started. The host cursor still goes to the end, without
   /// waiting for the GPU, and so releases every stream wait.
@@ -69,6 +72,7 @@ class host_job final : public task {
   std::atomic<bool> abandoned_{false};
   std::atomic<bool> incomplete_{false};
   std::atomic<bool> exhausted_{false};  // All tiles are claimed, so `next_offset_` stops rising.
+  std::atomic<int> callers_cpu_{-1};
   mutable spin_mutex error_mutex_;
   std::error_code first_error_;
 

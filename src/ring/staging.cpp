@@ -94,6 +94,7 @@ void help_until(host_job& job, std::uint64_t slot, const std::function<void()>& 
   constexpr backoff::duration tile_time = std::chrono::microseconds(100);
   bool awaits_tile = false;
   for (backoff wait; !job.reached(slot);) {
+    job.note_callers_cpu();
     if (job.step()) {
       wait.reset();
       continue;

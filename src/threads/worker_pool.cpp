@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "os/affinity.hpp"
 #include "os/futex.hpp"
 #include "os/threads.hpp"
 
@@ -135,7 +136,12 @@ auto worker_pool::step_tasks(worker_mask self, hazard_pointer& hazard) noexcept 
     task* const work = entry.work;
     hazard.work = work;
     // Re-check the entry after setting the hazard pointer, so that `withdraw` cannot miss it.
-    if (work != nullptr && entry.work == work && work->step()) {
+    const bool is_posted = work != nullptr && entry.work == work;
+    // If no core is idle, the system wakes a worker on the caller's core, where it cannot help.
+    if (const int cpu = is_posted ? work->callers_cpu() : -1; cpu >= 0 && cpu == current_cpu()) {
+      leave_cpu(cpu);
+    }
+    if (is_posted && work->step()) {
       pass.worked = true;
       pass.for_blocked_caller = work->blocks_caller();
       wake(workers);

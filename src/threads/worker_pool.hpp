@@ -25,6 +25,8 @@ class task {
 
   /// Whether the thread that has posted the task does nothing else until its end.
   [[nodiscard]] virtual bool blocks_caller() const noexcept { return false; }
+  /// The CPU on which that thread works on the task too, or else -1.
+  [[nodiscard]] virtual int callers_cpu() const noexcept { return -1; }
 };
 
 /// Threads that poll the posted tasks, each of which is assigned to the least busy workers. While a

@@ -114,6 +114,20 @@ std::vector<int> with_cpus_of_parent(const std::vector<int>& cpus) {
   return union_of(cpus, affinity_of(getppid()));
 }
 
+int current_cpu() noexcept {
+  return sched_getcpu();
+}
+
+void leave_cpu(int cpu) noexcept {
+  cpu_mask allowed{};
+  if (sched_getaffinity(0, sizeof allowed, allowed.data()) != 0) return;
+  cpu_mask others = allowed;
+  CPU_CLR_S(static_cast<std::size_t>(cpu), sizeof others, others.data());
+  if (sched_setaffinity(0, sizeof others, others.data()) == 0) {
+    sched_setaffinity(0, sizeof allowed, allowed.data());
+  }
+}
+
 void bind_this_thread(const std::vector<int>& cpus) noexcept {
   cpu_mask mask{};
   for (const int cpu : cpus) CPU_SET_S(static_cast<std::size_t>(cpu), sizeof mask, mask.data());

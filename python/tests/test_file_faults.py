@@ -171,7 +171,7 @@ def test_a_cold_file_is_read_directly_or_else_through_the_cache(tmp_path, refusa
     (direct_reads,) = map(int, printed(code, tmp_path))
     if refusal == "pass" and direct_reads == 0:
         pytest.skip("this file system keeps the file in memory")
-    assert (direct_reads > 70) == (refusal == "pass")
+    assert (direct_reads >= 12) == (refusal == "pass")
 
 
 @pytest.mark.parametrize(("then", "status"), [("pass", 1), ("future.exception()", 0)])

@@ -178,7 +178,8 @@ class engine_core::submission {
                                             .alone = alone,
                                             .lane_bytes = staging.bytes(),
                                             .may_block = traits.may_block,
-                                            .threads = traits.threads},
+                                            .threads = traits.threads,
+                                            .reads_disk = traits.reads_disk},
                                            engine_.machine_);
     auto job = stage(
         staging, std::move(sides), plan,

@@ -119,6 +119,24 @@ std::size_t choose_tile(const staging_info& copy) {
   return is_long_plain_download(copy) ? slot_bytes : 128 * KiB;
 }
 
+/// Each tile costs a system call, so it is at least a whole slot.
+staging_plan plan_blocking(const staging_info& copy, chunk_ramp ramp,
+                           const machine_model& machine) {
+  std::size_t tile = slot_bytes;
+  if (copy.reads_disk) {
+    // The link is far faster than a disk, so short chunks leave most of the ring to the reads.
+    tile = std::clamp(copy.lane_bytes / reads_in_flight, slot_bytes, disk_read_bytes);
+    ramp.most_slots = tile / slot_bytes;
+  }
+  const auto threads = std::min(divide_up(copy.bytes, tile),
+                                static_cast<std::size_t>(copy.threads.value_or(machine.threads)));
+  return {.dir = copy.dir,
+          .threads = static_cast<int>(threads),
+          .tile_bytes = tile,
+          .ramp = ramp,
+          .may_block = true};
+}
+
 }  // namespace
 
 /// Stores to the shared cache spare the memory channels. That does not matter for a short upload,
@@ -133,12 +151,7 @@ store_to choose_target(const staging_info& copy, const machine_model& machine) {
 staging_plan plan_staging(const staging_info& copy, machine_model& machine) {
   const chunk_ramp ramp = choose_ramp(copy);
   if (copy.alone) return {.dir = copy.dir, .ramp = ramp};
-  if (copy.may_block) {
-    // Each tile costs a system call, so it is a whole slot.
-    const auto threads = std::min(divide_up(copy.bytes, slot_bytes),
-                                  static_cast<std::size_t>(copy.threads.value_or(machine.threads)));
-    return {.dir = copy.dir, .threads = static_cast<int>(threads), .ramp = ramp, .may_block = true};
-  }
+  if (copy.may_block) return plan_blocking(copy, ramp, machine);
 
   const store_to target = choose_target(copy, machine);
   throughput_estimate& throughput = throughput_for(copy, target, machine);

@@ -1,6 +1,6 @@
 /// How a staged copy is divided, and how many threads it gets. A lane's ring is made of *slots*.
 /// One DMA moves a *chunk*, which is a run of slots. One thread moves a *tile*, which lies within a
-/// slot.
+/// slot, or for a read from a disk is a few whole slots.
 #pragma once
 
 #include <cstddef>
@@ -25,7 +25,9 @@ inline constexpr std::size_t largest_lane_bytes = 32 * MiB;
 inline constexpr std::size_t worth_waking_bytes = 2 * MiB;
 
 /// How many threads read from a disk at once. Each sleeps through its read, so it needs no core.
-inline constexpr int reads_in_flight = 32;
+inline constexpr int reads_in_flight = 16;
+/// How much each of them asks for. A virtual disk is a fifth slower with reads of one slot.
+inline constexpr std::size_t disk_read_bytes = 2 * MiB;
 
 /// How the chunks of a copy grow and then shrink. Every DMA idles the link for some 4 us, which
 /// favours large chunks. But nothing overlaps the first chunk and the last, so those are small.
@@ -45,7 +47,7 @@ struct staging_plan {
   direction dir = direction::upload;
   store_to target = store_to::memory;
   int threads = 1;                      ///< The caller included.
-  std::size_t tile_bytes = slot_bytes;  ///< Divides `slot_bytes`.
+  std::size_t tile_bytes = slot_bytes;  ///< Divides `slot_bytes`, or is a multiple of it.
   chunk_ramp ramp{};
   /// Gets the times of some tiles, unless it is null.
   throughput_estimate* throughput = nullptr;
@@ -87,6 +89,7 @@ struct staging_info {
   std::size_t lane_bytes = largest_lane_bytes;
   bool may_block = false;        ///< As in `host_traits`.
   std::optional<int> threads{};  ///< As in `host_traits`.
+  bool reads_disk = false;       ///< As in `host_traits`.
 };
 
 store_to choose_target(const staging_info& copy, const machine_model& machine);

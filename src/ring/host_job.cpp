@@ -68,7 +68,8 @@ std::optional<extent> host_job::claim_tile(bool skip) noexcept {
   } else {
     offset = next_offset_.load(std::memory_order_relaxed);
     do {
-      if (offset >= bytes_ || !may_move(offset, skip)) return {};
+      if (offset >= bytes_) return {};
+      if (!may_move(std::min(offset + plan_.tile_bytes, bytes_) - 1, skip)) return {};
     } while (!next_offset_.compare_exchange_weak(offset, offset + plan_.tile_bytes));
   }
   return extent{.offset = offset, .size = std::min(plan_.tile_bytes, bytes_ - offset)};
@@ -79,22 +80,35 @@ bool host_job::move_tile() noexcept {
   const auto tile = claim_tile(skip);
   if (!tile) return false;
 
-  const std::uint64_t slot = range_.begin + (tile->offset / slot_bytes);
-  std::byte* const staged = ring_.slot(slot).on_host + (tile->offset % slot_bytes);
-  const store_to target = plan_.target_at(tile->offset);
   if (skip) {
     incomplete_ = true;
   } else if (plan_.timed_at(tile->offset)) {
     const auto start = std::chrono::steady_clock::now();
-    note_error(side_->move(*tile, staged, target));
+    move(*tile);
     plan_.throughput->note(tile->size, std::chrono::steady_clock::now() - start);
   } else {
-    note_error(side_->move(*tile, staged, target));
+    move(*tile);
   }
   fence_stores();
-  moved_[slot % ring_.slots] += static_cast<std::uint32_t>(tile->size);
-  if (slot_complete(slot)) advance_cursor();
+  for (std::size_t offset = tile->offset; offset < tile->end(); offset += slot_bytes) {
+    const std::uint64_t slot = range_.begin + (offset / slot_bytes);
+    moved_[slot % ring_.slots] +=
+        static_cast<std::uint32_t>(std::min(slot_bytes, tile->end() - offset));
+    if (slot_complete(slot)) advance_cursor();
+  }
   return true;
+}
+
+/// A tile of several slots takes two steps if it wraps around the end of the ring.
+void host_job::move(extent tile) noexcept {
+  for (std::size_t offset = tile.offset; offset < tile.end();) {
+    const std::uint64_t slot = range_.begin + (offset / slot_bytes);
+    const std::size_t to_end = (ring_.slots - (slot % ring_.slots)) * slot_bytes;
+    const extent next{.offset = offset, .size = std::min(tile.end() - offset, to_end)};
+    note_error(side_->move(next, ring_.slot(slot).on_host + (offset % slot_bytes),
+                           plan_.target_at(offset)));
+    offset = next.end();
+  }
 }
 
 void host_job::note_error(std::error_code error) noexcept {

@@ -56,6 +56,7 @@ class host_job final : public task {
  private:
   std::optional<extent> claim_tile(bool skip) noexcept;
   bool move_tile() noexcept;
+  void move(extent tile) noexcept;
   void note_error(std::error_code error) noexcept;
   [[nodiscard]] bool may_move(std::size_t offset, bool skip) const noexcept;
   [[nodiscard]] bool slot_complete(std::uint64_t slot) const noexcept;

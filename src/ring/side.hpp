@@ -35,6 +35,7 @@ struct host_traits {
   bool may_block = false;  ///< `move` may wait for a disk, and so needs threads of its own.
   /// If set, a side that may block wants this many threads, however many cores there are.
   std::optional<int> threads{};
+  bool reads_disk = false;  ///< Some of an upload is not cached, so long ranges are faster.
 };
 
 /// Moves data between the user's host memory and staging memory. A worker may be the one to destroy

@@ -1,4 +1,7 @@
 /// Reading and writing files. python/tests/test_file_faults.py fails their system calls.
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -38,6 +41,31 @@ TEST_P(FileRoute, ReadsAnyRange) {
     read(range_at(device.data(), contents.size() - size - 7, size), file);
     EXPECT_TRUE(device.holds(byte_view(contents).last(size + 7).first(size))) << size << " bytes";
   }
+}
+
+TEST(File, ColdReadsOfSeveralSlotsLapTheLargestRing) {
+  const bytes contents = random_bytes((37 * MiB) + 999);
+  const scratch_file scratch(contents);
+  const int descriptor = open(scratch.path.c_str(), O_RDONLY);
+  fsync(descriptor);
+  posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);  // Direct reads leave the file uncached.
+  close(descriptor);
+
+  const hr::file file(scratch.path);
+  const hr::stream stream;
+  const byte_view wanted = byte_view(contents).subspan(13);
+  for (const bool async : {false, true}) {  // The second copy starts at an odd slot.
+    guarded_device device(wanted.size(), 3);
+    queue_slow_work(stream);
+    async ? hr::read_async(device.data(), file, 13, wanted.size(), stream).wait()
+          : hr::read(device.data(), file, 13, wanted.size(), stream);
+    stream.synchronize();
+    EXPECT_TRUE(device.holds(wanted));
+  }
+  std::vector<std::int16_t> widened(9 * MiB);
+  file.read(std::array{hr::file_array{.memory = widened, .offset = 13, .type = hr::dtype::u8}});
+  EXPECT_TRUE(std::ranges::equal(widened, wanted.first(widened.size()), {}, {},
+                                 std::to_integer<std::int16_t>));
 }
 
 TEST_P(FileRoute, WritesAfterTheStreamsEarlierWork) {

@@ -54,6 +54,20 @@ TEST_F(HostJob, AnUploadStaysWithinALapOfTheGpu) {
   EXPECT_EQ(ends, 1);
 }
 
+TEST_F(HostJob, ATileOfSeveralSlotsWaitsForAllOfThemAndWrapsAroundTheRing) {
+  host_job job(std::make_unique<plain_host_side>(direction::upload, user),
+               {.tile_bytes = 2 * slot_bytes}, memory, {.end = 5}, [this] { ++ends; });
+  EXPECT_EQ(steps_until_stuck(job), 1);
+  EXPECT_EQ(memory.host.value(), 2);
+  memory.device.value() = 1;
+  EXPECT_EQ(steps_until_stuck(job), 1);
+  for (std::size_t n = 1; n < 4; ++n) EXPECT_TRUE(same(in_slot(n), of_user(n))) << n;
+  memory.device.value() = 2;
+  EXPECT_EQ(steps_until_stuck(job), 1);
+  EXPECT_TRUE(same(in_slot(4), of_user(4)));
+  EXPECT_EQ(ends, 1);
+}
+
 TEST_F(HostJob, AnAsynchronousUploadWaitsAtItsGate) {
   host_job job =
       make_job(std::make_unique<plain_host_side>(direction::upload, user), direction::upload, 1);

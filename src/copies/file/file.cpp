@@ -1,5 +1,4 @@
 /// The public functions that read and write files.
-#include <numeric>
 #include <utility>
 
 #include <headrace/file.hpp>

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <mutex>
 #include <utility>
 
 #include "copies/array/array_parts.hpp"
@@ -80,17 +79,18 @@ class host_transfer {
  private:
   /// A thread takes a huge page's worth at a time, so that two seldom fault the same page in.
   void work() noexcept {
+    const std::size_t step = file_->traits().reads_disk ? disk_read_bytes : slot_bytes;
     std::unique_ptr<std::byte[]> buffer;  // NOLINT(*-c-arrays)
     for (std::size_t begin = 0; (begin = next_.fetch_add(huge_page_bytes)) < bytes_;) {
       const std::size_t end = std::min(begin + huge_page_bytes, bytes_);
-      for (std::size_t offset = begin; offset < end; offset += slot_bytes) {
+      for (std::size_t offset = begin; offset < end; offset += step) {
         if (failed_) return;
-        const extent range{.offset = offset, .size = std::min(slot_bytes, end - offset)};
+        const extent range{.offset = offset, .size = std::min(step, end - offset)};
         if (std::byte* const run = unchanged(range)) {
           note(file_->move(range, run, store_to::private_cache));
           continue;
         }
-        if (!buffer) buffer.reset(new (std::nothrow) std::byte[slot_bytes]);
+        if (!buffer) buffer.reset(new (std::nothrow) std::byte[step]);
         note(buffer ? move_through(buffer.get(), range)
                     : std::make_error_code(std::errc::not_enough_memory));
       }
@@ -158,6 +158,7 @@ file_copy check_file_copy(const file& opened, direction dir, std::span<const fil
   arrays.size() == 1 ? check_each() : naming_item("array", index, check_each);
   if (reads && bytes >= worth_direct_bytes) {
     checked.direct = std::make_unique<direct_reader>(state.handle(), checked.range.end());
+    checked.buffers = std::make_unique<direct_buffers>();
   }
   return checked;
 }

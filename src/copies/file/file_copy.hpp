@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "copies/array/checked_pair.hpp"
+#include "copies/file/direct_buffers.hpp"
 #include "copies/file/open_file.hpp"
 
 namespace headrace::detail {
@@ -18,6 +19,7 @@ struct file_copy {
   std::vector<checked_pair> pairs{};  ///< Arrays with no elements are left out.
   extent range{};                     ///< The offsets in the file that cover all the pairs.
   std::unique_ptr<const direct_reader> direct{};  ///< Set for a large read.
+  std::unique_ptr<direct_buffers> buffers{};      ///< Set if `direct` is.
 };
 
 file_copy check_file_copy(const file& opened, direction dir, std::span<const file_array> arrays);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cpu/converter.hpp"
+#include "os/pages.hpp"
 #include "plan/staging_plan.hpp"
 
 namespace headrace::detail {
@@ -20,9 +21,7 @@ constexpr std::size_t window_bytes = 256 * KiB;
 constexpr int pwrite_threads = 2;
 
 struct thread_buffers {
-  /// The extra room lets a direct read start and end at aligned offsets.
-  alignas(direct_reader::alignment)
-      std::array<std::byte, window_bytes + (2 * direct_reader::alignment)> window;
+  alignas(64) std::array<std::byte, window_bytes> window;
   std::array<std::byte, window_bytes> swapped;
 
   /// Null if there is no memory.
@@ -36,10 +35,11 @@ struct thread_buffers {
 /// Serves the reads of one tile, and merges those of neighbouring arrays into one system call.
 class tile_reader {
  public:
-  /// `wanted` covers all that the tile reads. `direct` is null unless that range is cold.
+  /// `wanted` covers all that the tile reads. `direct` is null unless that range is cold, and
+  /// `buffer` is then from `direct_buffers`. Otherwise it has `window_bytes`.
   tile_reader(const descriptor& file, const direct_reader* direct, extent wanted,
-              thread_buffers& buffers) noexcept
-      : file_(file), direct_(direct), wanted_(wanted), buffer_(buffers.window.data()) {}
+              std::byte* buffer) noexcept
+      : file_(file), direct_(direct), wanted_(wanted), buffer_(buffer) {}
 
   std::error_code read(extent range, std::byte* dst) noexcept {
     constexpr std::size_t worth_a_call_bytes = 4 * KiB;
@@ -49,19 +49,20 @@ class tile_reader {
     return failure;
   }
 
-  /// Brings at most `window_bytes` into the thread's buffer.
+  /// Brings a range of at most `window_bytes` into the buffer.
   std::error_code fetch(extent range) noexcept {
     if (held_.contains(range)) return {};
-    const std::size_t end = std::min(range.offset + window_bytes, wanted_.end());
+    // Reading ahead is wasted if the tile's arrays lie far apart, or out of order.
+    const std::size_t most = direct_ != nullptr ? disk_read_bytes : window_bytes;
+    const bool is_compact = wanted_.size <= 4 * most && range.offset >= held_.offset;
+    const std::size_t end = is_compact ? std::min(range.offset + most, wanted_.end()) : range.end();
     if (direct_ != nullptr) {
       const std::size_t begin = range.offset - (range.offset % direct_reader::alignment);
       held_ = {.offset = begin, .size = end - begin};
       const extent aligned{.offset = begin, .size = round_up(held_.size, direct_reader::alignment)};
       if (direct_->try_read(aligned, held_.size, buffer_)) return {};
     }
-    // Reading ahead is wasted if the tile's arrays lie far apart, or out of order.
-    const bool is_compact = wanted_.size <= 4 * window_bytes && range.offset >= held_.offset;
-    held_ = is_compact ? extent{.offset = range.offset, .size = end - range.offset} : range;
+    held_ = {.offset = range.offset, .size = end - range.offset};
     return file_.read(held_, buffer_);
   }
 
@@ -119,6 +120,7 @@ class file_side final : public host_side {
   file_side(const file_copy& copy, std::shared_ptr<const staged_arrays> arrays)
       : file_(copy.file.get()),
         direct_(copy.direct.get()),
+        direct_buffers_(copy.buffers.get()),
         path_(file_->path()),
         arrays_(std::move(arrays)) {
     const std::size_t bytes = arrays_->all().back().staged.end();
@@ -134,6 +136,7 @@ class file_side final : public host_side {
       if (!file_->writes_in_parallel()) traits_.threads = pwrite_threads;
     } else if (has_cold_ranges()) {
       traits_.threads = reads_in_flight;
+      traits_.reads_disk = true;
     }
   }
 
@@ -198,7 +201,9 @@ class file_side final : public host_side {
 
   std::error_code read(extent range, std::byte* staged, thread_buffers& buffers) const noexcept {
     const extent wanted = covering(range);
-    tile_reader reader(file_->handle(), is_cold(wanted) ? direct_ : nullptr, wanted, buffers);
+    ordinary_pages for_direct = is_cold(wanted) ? direct_buffers_->take() : nullptr;
+    tile_reader reader(file_->handle(), for_direct ? direct_ : nullptr, wanted,
+                       for_direct ? for_direct.get() : buffers.window.data());
     std::error_code failure;
     for_each_window(range, [&](std::size_t index, extent stored, std::size_t distance) {
       const staged_array& array = arrays_->all()[index];
@@ -214,6 +219,7 @@ class file_side final : public host_side {
       }
       if (converts) converters_[index](dst, found, stored.size / array.host_size);
     });
+    if (for_direct) direct_buffers_->give_back(std::move(for_direct));
     return failure;
   }
 
@@ -239,6 +245,7 @@ class file_side final : public host_side {
 
   open_file* file_;
   const direct_reader* direct_;
+  direct_buffers* direct_buffers_;
   std::filesystem::path path_;
   std::shared_ptr<const staged_arrays> arrays_;
   std::vector<converter> converters_;

@@ -12,6 +12,7 @@ add_library(headrace_objects OBJECT
   os/linux/files.cpp
   os/linux/futex.cpp
   os/linux/mappings.cpp
+  os/linux/memory_limit.cpp
   os/linux/nvidia.cpp
   os/linux/pages.cpp
   os/linux/process.cpp
@@ -50,6 +51,7 @@ add_library(headrace_objects OBJECT
   memory/classify.cpp
   memory/page_pool.cpp
   memory/pinned_block.cpp
+  memory/pinned_store.cpp
   memory/pointer_cache.cpp
   memory/prefaulter.cpp
   ring/host_job.cpp
@@ -85,6 +87,13 @@ add_library(headrace_objects OBJECT
   copies/file/pinned_read.cpp
   copies/file/safetensors.cpp
   copies/file/safetensors_header.cpp
+  copies/park/channel.cpp
+  copies/park/channel_pool.cpp
+  copies/park/parcel_plan.cpp
+  copies/park/park.cpp
+  copies/park/park_call.cpp
+  copies/park/parked_data.cpp
+  copies/park/parking_lot.cpp
   copies/piece_queue.cpp
   copies/plain.cpp
   flows/batcher/batch_pool.cpp

@@ -40,6 +40,7 @@ add_executable(contract_tests
   contract/list_test.cpp
   contract/new_kind_test.cpp
   contract/order_test.cpp
+  contract/park_test.cpp
   contract/per_thread_test.cpp
   contract/pipeline_test.cpp
   contract/process_test.cpp

@@ -72,6 +72,7 @@ add_executable(headrace_cli
   bench/cases/copy_cases.cpp
   bench/cases/file_cases.cpp
   bench/cases/flow_kernels.cu
+  bench/cases/park_cases.cpp
   bench/cases/pipeline_cases.cpp
   bench/cases/queue_cases.cpp
   bench/cases/regroup_cases.cpp

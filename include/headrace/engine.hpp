@@ -50,6 +50,10 @@ struct engine_stats {
   int threads = 0;                   ///< `engine_options::threads` as resolved.
   /// The pages that the whole process keeps from destroyed `host_buffer`s. It is 0 for an engine.
   std::size_t cached_bytes = 0;
+  /// The arrays that are parked from this GPU now, and the host memory that they take. Until they
+  /// have arrived, that is their full size. Both are 0 for an engine.
+  std::size_t parked_bytes = 0;
+  std::size_t packed_bytes = 0;
 };
 
 /// The worker threads and staging memory that serve one GPU. Any thread may call it at any time.
@@ -109,7 +113,7 @@ class HEADRACE_API engine {
 
 /// The counts of the engine that the free functions use for a GPU (default: the current one).
 /// Here `pinned_bytes` is all that Headrace has pinned for that GPU: the staging memory of every
-/// engine, pipeline, queue and batcher, and each `pinned_buffer` and `scoped_pin`.
+/// engine, pipeline, queue and batcher, each `pinned_buffer` and `scoped_pin`, and `park`'s memory.
 [[nodiscard]] HEADRACE_API engine_stats stats(std::optional<int> device = {});
 
 }  // namespace headrace

@@ -10,6 +10,7 @@
 #include <headrace/file.hpp>
 #include <headrace/memory.hpp>
 #include <headrace/operand.hpp>
+#include <headrace/park.hpp>
 #include <headrace/pipeline.hpp>
 #include <headrace/pipeline_report.hpp>
 #include <headrace/queue.hpp>

@@ -4,7 +4,7 @@
 #include "driver/api_call.hpp"
 #include "engine/engine_core.hpp"
 #include "memory/page_pool.hpp"
-#include "memory/pinned_block.hpp"
+#include "memory/pinned_store.hpp"
 
 namespace headrace {
 
@@ -36,6 +36,8 @@ engine_stats stats(std::optional<int> device) {
     engine_stats counts = default_engine(gpu).stats();
     counts.pinned_bytes = pinned_bytes_for(gpu);
     counts.cached_bytes = the_page_pool().kept_bytes();
+    counts.parked_bytes = store_account_for(gpu).raw_bytes;
+    counts.packed_bytes = store_account_for(gpu).stored_bytes;
     return counts;
   });
 }

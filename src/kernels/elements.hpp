@@ -11,7 +11,7 @@
 #include "base/layout.hpp"
 #include "base/number.hpp"
 #include "base/packed_block.hpp"
-#include "kernels/cell.hpp"
+#include "kernels/block.hpp"
 
 namespace headrace::detail {
 
@@ -92,21 +92,6 @@ HEADRACE_PORTABLE void map_share(const conversion& change, unsigned thread, unsi
   } else {
     loop([&](std::uint64_t bits) { return convert_through<std::uint64_t>(change, bits); });
   }
-}
-
-template <class Block>
-HEADRACE_PORTABLE void copy_cells(const Block& block, std::uintptr_t dst, std::uintptr_t src,
-                                  std::size_t bytes) {
-  block.each([&](unsigned thread) {
-    const unsigned step = block.threads * cell_bytes;
-    for (unsigned at = thread * cell_bytes; at < bytes; at += 2 * step) {
-      const bool pair = at + step < bytes;  // Keeps two loads in flight.
-      const auto first = load<cell>(src + at);
-      const auto second = pair ? load<cell>(src + at + step) : first;
-      store(dst + at, first);
-      if (pair) store(dst + at + step, second);
-    }
-  });
 }
 
 /// Calls `visit(tile number, first element, element count)` for each tile that this block handles.

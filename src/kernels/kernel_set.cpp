@@ -47,14 +47,33 @@ constexpr kernel_source moving_elements(const char* name) {
           }};
 }
 
-enum : std::size_t { write_kernel = segment_capacities.size(), read_kernel, unpack_kernel };
+template <void (*Body)(const parcel_task&, const emulated_block&, codec_scratch&)>
+constexpr kernel_source coding_parcels(const char* name) {
+  return {.name = name,
+          .argument_bytes = sizeof(parcel_task),
+          .emulate = [](const void* argument, unsigned block, unsigned blocks) {
+            codec_scratch shared;
+            Body(*static_cast<const parcel_task*>(argument), {.index = block, .count = blocks},
+                 shared);
+          }};
+}
+
+enum : std::size_t {
+  write_kernel = segment_capacities.size(),
+  read_kernel,
+  unpack_kernel,
+  pack_parcel_kernel,
+  unpack_parcel_kernel
+};
 
 constexpr std::array sources{copying<0>("headrace_copy_few"),
                              copying<1>("headrace_copy_more"),
                              copying<2>("headrace_copy_many"),
                              moving_elements<write_array>("headrace_write_array"),
                              moving_elements<read_array>("headrace_read_array"),
-                             moving_elements<unpack_elements>("headrace_unpack")};
+                             moving_elements<unpack_elements>("headrace_unpack"),
+                             coding_parcels<pack_tile>("headrace_pack_parcel"),
+                             coding_parcels<unpack_tile>("headrace_unpack_parcel")};
 
 launch_shape blocks_for(std::size_t jobs, unsigned most_blocks, unsigned threads) {
   return {.blocks = static_cast<unsigned>(std::min<std::size_t>(jobs, most_blocks)),
@@ -72,6 +91,14 @@ launch_shape for_segments(const longest_segment_list& list) {
 /// Launches enough blocks that some keep the link busy while the others compute.
 launch_shape for_tiles(std::size_t bytes, std::size_t bytes_each, unsigned most_blocks) {
   return blocks_for(divide_up(bytes, bytes_each), most_blocks, 512);
+}
+
+/// Launches a block for each tile, with a thread for each group of 16-bit values.
+launch_shape for_parcel(const parcel_task& task) {
+  const parcel_piece& last = task.pieces[task.count - 1];
+  const std::size_t end = last.first_tile + divide_up(last.bytes, codec_tile_bytes);
+  return {.blocks = static_cast<unsigned>(end - task.pieces[0].first_tile),
+          .threads = prefix_sums::most};
 }
 
 }  // namespace
@@ -131,6 +158,14 @@ void kernel_set::unpack(const element_task& task, stream_handle stream) const {
   const std::size_t bytes = task.elements * size_of(task.change.from);
   the_driver().launch(functions_[unpack_kernel], for_tiles(bytes, packed_value_bytes, 64), &task,
                       stream);
+}
+
+void kernel_set::pack_parcel(const parcel_task& task, stream_handle stream) const {
+  the_driver().launch(functions_[pack_parcel_kernel], for_parcel(task), &task, stream);
+}
+
+void kernel_set::unpack_parcel(const parcel_task& task, stream_handle stream) const {
+  the_driver().launch(functions_[unpack_parcel_kernel], for_parcel(task), &task, stream);
 }
 
 }  // namespace headrace::detail

@@ -5,6 +5,7 @@
 
 #include "driver/handles.hpp"
 #include "kernels/elements.hpp"
+#include "kernels/parking.hpp"
 #include "kernels/segments.hpp"
 
 namespace headrace::detail {
@@ -22,9 +23,11 @@ class kernel_set {
   void write_array(const element_task& task, stream_handle stream) const;
   void read_array(const element_task& task, stream_handle stream) const;
   void unpack(const element_task& task, stream_handle stream) const;
+  void pack_parcel(const parcel_task& task, stream_handle stream) const;
+  void unpack_parcel(const parcel_task& task, stream_handle stream) const;
 
  private:
-  std::array<kernel_handle, 6> functions_{};
+  std::array<kernel_handle, 8> functions_{};
 };
 
 }  // namespace headrace::detail

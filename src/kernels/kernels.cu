@@ -1,5 +1,6 @@
 /// The entry points. The build compiles this file to a fatbin, which kernel_set.cpp loads.
 #include "kernels/elements.hpp"
+#include "kernels/parking.hpp"
 #include "kernels/segments.hpp"
 
 using namespace headrace::detail;
@@ -55,5 +56,15 @@ __global__ void headrace_read_array(const __grid_constant__ element_task task) {
 
 __global__ void headrace_unpack(const __grid_constant__ element_task task) {
   unpack_elements(task, gpu_block{}, shared_memory<packed_block_bytes>());
+}
+
+__global__ void headrace_pack_parcel(const __grid_constant__ parcel_task task) {
+  __shared__ codec_scratch shared;
+  pack_tile(task, gpu_block{}, shared);
+}
+
+__global__ void headrace_unpack_parcel(const __grid_constant__ parcel_task task) {
+  __shared__ codec_scratch shared;
+  unpack_tile(task, gpu_block{}, shared);
 }
 }

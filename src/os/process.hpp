@@ -22,7 +22,7 @@ void note_exit() noexcept;
 bool exiting() noexcept;
 
 /// The exit hooks, in the order in which they run.
-enum class exit_step { downloads, services, copies };
+enum class exit_step { downloads, services, copies, parking };
 
 /// Registers `hook` to run at exit, perhaps twice, but not in a forked child. If the main thread
 /// exits, the hook runs before any static destructor. If another thread does, it runs before the

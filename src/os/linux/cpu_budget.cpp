@@ -56,21 +56,7 @@ std::optional<int> slurm_tasks(std::string_view list, std::int64_t node) {
 
 cgroup_limits read_cgroup_limits(const system_files& files) {
   cgroup_limits limits;
-  const std::string groups = files.read("/proc/self/cgroup").value_or("");
-  for (const std::string_view line : split(groups, '\n')) {
-    const auto fields = split(line, ':');  // id:controllers:path, with no controllers in version 2
-    if (fields.size() < 3) continue;
-    const std::string controllers(fields[1]);
-    if (!controllers.empty() && controllers.find("cpu") == std::string::npos) continue;
-    const std::string mount = "/sys/fs/cgroup" + (controllers.empty() ? "" : "/" + controllers);
-    // A container may see only the end of its path, at the mount point, so try every ancestor.
-    std::string path(line.substr(fields[0].size() + fields[1].size() + 2));
-    for (auto slash = path.rfind('/'); slash != std::string::npos; slash = path.rfind('/')) {
-      read_group(files, mount + path, limits);
-      path.resize(slash);
-    }
-    read_group(files, mount, limits);
-  }
+  for (const std::string& folder : cgroup_folders(files, "cpu")) read_group(files, folder, limits);
   return limits;
 }
 

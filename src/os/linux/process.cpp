@@ -19,7 +19,7 @@ namespace {
 constinit std::atomic<bool> watching_fork{false};
 constinit std::atomic<bool> is_child{false};
 constinit std::atomic<pid_t> exiting_thread{0};
-constinit std::array<std::atomic<void (*)()>, 3> exit_hooks{};
+constinit std::array<std::atomic<void (*)()>, 4> exit_hooks{};
 constinit std::atomic<std::int64_t> exit_timeout_seconds{10};
 
 void run_exit_hooks() {

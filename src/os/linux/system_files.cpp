@@ -14,6 +14,26 @@ std::optional<std::string> system_files::read(const std::string& path) const {
   return text.str();
 }
 
+std::vector<std::string> cgroup_folders(const system_files& files, std::string_view controller) {
+  std::vector<std::string> folders;
+  const std::string groups = files.read("/proc/self/cgroup").value_or("");
+  for (const std::string_view line : split(groups, '\n')) {
+    const auto fields = split(line, ':');  // id:controllers:path, with no controllers in version 2
+    if (fields.size() < 3) continue;
+    const std::string controllers(fields[1]);
+    if (!controllers.empty() && controllers.find(controller) == std::string::npos) continue;
+    const std::string mount = "/sys/fs/cgroup" + (controllers.empty() ? "" : "/" + controllers);
+    // A container may see only the end of its path, at the mount point, so try every ancestor.
+    std::string path(line.substr(fields[0].size() + fields[1].size() + 2));
+    for (auto slash = path.rfind('/'); slash != std::string::npos; slash = path.rfind('/')) {
+      folders.push_back(mount + path);
+      path.resize(slash);
+    }
+    folders.push_back(mount);
+  }
+  return folders;
+}
+
 std::vector<std::string_view> split(std::string_view text, char separator) {
   std::vector<std::string_view> fields;
   for (auto at = text.find(separator); at != std::string_view::npos; at = text.find(separator)) {

@@ -37,6 +37,7 @@ std::vector<bench_case> queue_cases();
 std::vector<bench_case> scale_cases();
 std::vector<bench_case> sweep_cases();
 std::vector<bench_case> file_cases();
+std::vector<bench_case> park_cases();
 
 /// Runs `headrace bench --file`: sends the file to the GPU and back, in windows if it is large.
 void run_file_cases(const open_file& input, const device_choice& device, report& results);

@@ -1,13 +1,11 @@
-#include <sched.h>
-
 #include <algorithm>
-#include <filesystem>
 #include <future>
 #include <optional>
 
 #include "bench/cases/cases.hpp"
 #include "bench/harness/beside_compute.hpp"
 #include "bench/harness/contenders.hpp"
+#include "bench/harness/few_cores.hpp"
 
 namespace bench {
 namespace {
@@ -153,38 +151,6 @@ measurement upload_idle(environment& env, std::size_t bytes) {
   return env.compare(uploaders(env, {.bytes = bytes, .burst = timing.burst}, headrace_upload(env)),
                      timing);
 }
-
-/// Binds every thread of the process to a few of its cores, until this object is destroyed.
-class few_cores {
- public:
-  explicit few_cores(int count) {
-    cpu_set_t allowed{};
-    sched_getaffinity(0, sizeof allowed, &allowed);
-    // Start at this thread's core, and so probably stay on its NUMA node.
-    const auto first = static_cast<std::size_t>(sched_getcpu());
-    cpu_set_t only{};
-    for (std::size_t n = 0; n < CPU_SETSIZE && CPU_COUNT(&only) < count; ++n) {
-      const std::size_t cpu = (first + n) % CPU_SETSIZE;
-      if (CPU_ISSET(cpu, &allowed)) CPU_SET(cpu, &only);
-    }
-    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
-      const pid_t thread = std::stoi(task.path().filename());
-      cpu_set_t mask{};
-      // The thread has just exited.
-      if (sched_getaffinity(thread, sizeof mask, &mask) != 0) continue;
-      before_.emplace_back(thread, mask);
-      sched_setaffinity(thread, sizeof only, &only);
-    }
-  }
-  few_cores(const few_cores&) = delete;
-  few_cores& operator=(const few_cores&) = delete;
-  ~few_cores() {
-    for (const auto& [thread, mask] : before_) sched_setaffinity(thread, sizeof mask, &mask);
-  }
-
- private:
-  std::vector<std::pair<pid_t, cpu_set_t>> before_;
-};
 
 case_body upload_on_cores(int count) {
   return [count](environment& env, std::size_t bytes) {

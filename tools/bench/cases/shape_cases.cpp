@@ -172,7 +172,10 @@ std::vector<bench_case> kernel_cases() {
         return run(env, make(env, bytes));
       };
     };
-    cases.emplace_back("kernels", "compute-beside-" + route, 128 * MiB, body(compute_beside));
+    const auto compute = [](environment& env, const contender& copy) {
+      return compute_beside(env, copy);
+    };
+    cases.emplace_back("kernels", "compute-beside-" + route, 128 * MiB, body(compute));
     cases.emplace_back("kernels", "busy-" + route + "-256KiB", 256 * KiB,
                        body(copy_beside_compute));
     cases.emplace_back("kernels", "busy-" + route + "-64MiB", 64 * MiB, body(copy_beside_compute));

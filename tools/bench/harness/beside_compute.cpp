@@ -4,14 +4,12 @@
 #include <future>
 #include <thread>
 
-#include "bench/harness/kernels.hpp"
-
 namespace bench {
 
-measurement compute_beside(environment& env, const contender& copy) {
+measurement compute_beside(environment& env, const contender& copy, int kernel_steps) {
   double seconds = 0;
   const auto compute = [&](std::size_t) {
-    if (!env.device.emulated) seconds = time_compute_load(env.other_stream);
+    if (!env.device.emulated) seconds = time_compute_load(env.other_stream, kernel_steps);
   };
   const auto compute_while_copying = [&](std::size_t n) {
     // Destroying this promise stops the copies, also after an exception.

@@ -39,7 +39,7 @@ std::shared_ptr<CUevent_st> record_event(cudaStream_t stream) {
 
 }  // namespace
 
-void queue_compute_load(cudaStream_t stream, int launches) {
+void queue_compute_load(cudaStream_t stream, int launches, int steps) {
   constexpr int threads = 256;
   int gpu = 0;
   int multiprocessors = 0;
@@ -50,14 +50,14 @@ void queue_compute_load(cudaStream_t stream, int launches) {
 
   // Each launch is exactly one wave of blocks, so losing even one multiprocessor to a copy shows.
   for (int launch = 0; launch < launches; ++launch) {
-    multiply_add<<<multiprocessors * blocks_each, threads, 0, stream>>>(300'000, 0.5F);
+    multiply_add<<<multiprocessors * blocks_each, threads, 0, stream>>>(steps, 0.5F);
   }
   check(cudaGetLastError());
 }
 
-double time_compute_load(cudaStream_t stream) {
+double time_compute_load(cudaStream_t stream, int steps) {
   const auto start = record_event(stream);
-  queue_compute_load(stream, 20);
+  queue_compute_load(stream, 20 * long_kernel_steps / steps, steps);
   const auto stop = record_event(stream);
   check(cudaEventSynchronize(stop.get()));
   float milliseconds = 0;

@@ -43,6 +43,8 @@ struct measurement {
   double cpu_seconds = 0;
   bool verified = true;
   bool is_latency = false;  ///< The times are latencies, so no speed in GB/s follows from them.
+  /// The most memory that Headrace has needed beside the arrays, on the "gpu" and on the "host".
+  std::map<std::string, std::size_t> peak_bytes{};
 };
 
 /// Times the contenders and checks their results. One extra, untimed round comes first, to warm up.

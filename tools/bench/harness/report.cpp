@@ -46,6 +46,9 @@ void print_timed(const std::string& name, std::size_t bytes, const measurement& 
     remark += fmt::format("; at worst {} and {}", column("headrace-worst", duration_text),
                           column("cuda-worst", duration_text));
   }
+  for (const auto& [side, peak] : result.peak_bytes) {
+    remark += fmt::format("; {} MiB on the {}", peak / tools::MiB, side);
+  }
   for (const auto& [baseline, words] : {std::pair("hand", "a tuned pipeline on pinned memory"),
                                         std::pair("kept", "a pipeline that is kept"),
                                         std::pair("slowest", "the slowest stage alone")}) {
@@ -113,6 +116,7 @@ std::string report::to_json() const {
                      {"verified", r.result.verified},
                      {"cpu_seconds", device_.emulated ? json() : json(r.result.cpu_seconds)},
                      {"seconds", r.result.seconds}});
+    if (!r.result.peak_bytes.empty()) cases.back()["peak_bytes"]["headrace"] = r.result.peak_bytes;
   }
   const json whole{{"format", 1},
                    {"device", {{"name", device_.name}, {"emulated", device_.emulated}}},

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include <headrace/copy.hpp>
+
+#include "copies/park/channel_pool.hpp"
+#include "copies/park/parked_data.hpp"
+
+namespace headrace::detail {
+
+/// What `park` and `fetch` keep for one GPU: pinned memory, channels, and a list of the queued work
+/// that still needs parked data. Any thread may call any function.
+class parking_lot : public std::enable_shared_from_this<parking_lot> {
+ public:
+  using clock = std::chrono::steady_clock;
+  /// How long pinned memory and channels are kept without use. Pinning 1 GiB again takes 60 ms.
+  static constexpr clock::duration keep_time = std::chrono::seconds(10);
+
+  /// Queued work that uses parked data.
+  struct work {
+    std::shared_ptr<parked_data> data;
+    shared_event done;
+    transfer unpacked_copy{};
+  };
+
+  /// A reset of the GPU starts a new lot.
+  static std::shared_ptr<parking_lot> of(int gpu);
+  explicit parking_lot(const context& owner);
+
+  [[nodiscard]] const context& owner() const noexcept { return owner_; }
+  [[nodiscard]] channel_pool& channels() noexcept { return channels_; }
+  [[nodiscard]] size_predictor& predictor() noexcept { return predictor_; }
+
+  /// Before it gives up, this waits for the queued work, and frees all that it can.
+  std::vector<pinned_store::allocation> allocate(std::span<const pinned_store::request> requests);
+
+  /// Calls `end_use` on the work's data once it is done. It is checked after the earlier work of
+  /// `stream_id`.
+  void add(std::uint64_t stream_id, work queued);
+  /// Ends the work that is done. Returns whether other work remains.
+  bool collect();
+
+  /// Starts a thread, if there is none, that ends the queued work and frees what stays unused. The
+  /// thread lasts only until nothing is left to do.
+  void clean_up_later() noexcept;
+  /// One round of that thread, which frees what was last used before `time`. Returns whether
+  /// anything is left to do.
+  bool clean_up(clock::time_point time);
+
+ private:
+  void clean_up_until_done() noexcept;
+
+  context owner_;
+  pinned_store store_;
+  channel_pool channels_;
+  size_predictor predictor_;
+  std::mutex mutex_;  // The only driver call under it is the query of an event.
+  std::map<std::uint64_t, std::deque<work>> queued_;
+  std::atomic<std::uint64_t> clean_up_requests_{0};  // 0 while there is no thread.
+};
+
+}  // namespace headrace::detail

@@ -13,6 +13,7 @@ nanobind_add_module(headrace_python NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/gil.cpp
   bindings/module.cpp
   bindings/os.cpp
+  bindings/parked.cpp
   bindings/protocols.cpp
   bindings/recycling.cpp
   bindings/results.cpp)

@@ -14,6 +14,7 @@
 #include "fast_path.hpp"
 #include "files.hpp"
 #include "os.hpp"
+#include "parked.hpp"
 #include "protocols.hpp"
 #include "recycling.hpp"
 #include "shared_storage.hpp"
@@ -117,7 +118,8 @@ void bind_device(nb::module_& core) {
         const hr::engine_stats counts = hr::stats(device);
         return std::tuple(counts.copies, counts.staged_bytes, counts.direct_bytes,
                           counts.fallback_bytes, counts.kernel_bytes, counts.saved_bytes,
-                          counts.pinned_bytes, counts.threads, counts.cached_bytes);
+                          counts.pinned_bytes, counts.threads, counts.cached_bytes,
+                          counts.parked_bytes, counts.packed_bytes);
       },
       without_gil());
   bind_buffer<hr::device_buffer>(core, "DeviceBuffer");
@@ -309,4 +311,5 @@ NB_MODULE(_core, core) {
   binding::bind_batch(core);
   binding::bind_fast_path(core);
   binding::bind_files(core);
+  binding::bind_parked(core);
 }

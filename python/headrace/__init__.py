@@ -7,6 +7,7 @@ Importing the package loads no framework, not even NumPy, starts no thread and m
 #
 #   distributed, bench/
 #   _functions/    the public calls
+#   _offload/      keeps a PyTorch model's weights and activations on the host
 #   _execute/      allocates the results and runs the copies
 #   _formats/      reads and writes the headers of checkpoints
 #   _plan/         finds the arrays, checks them and decides what becomes of each
@@ -18,10 +19,12 @@ from . import _core, distributed
 from ._core import Error
 from ._device_array import DeviceArray
 from ._execute.future import Future
+from ._execute.parking import Parked
 from ._execute.pending_saves import SaveFuture
 from ._functions.load import ArrayInfo, Header, load, load_header
 from ._functions.map_chunks import map_chunks
 from ._functions.modules import move_
+from ._functions.offload import Offload, Sleeper, offload, offload_activations, park, sleep
 from ._functions.pinned_empty import pinned_empty
 from ._functions.prefetch import prefetch
 from ._functions.save import save, save_async
@@ -38,17 +41,24 @@ __all__ = [
     "Error",
     "Future",
     "Header",
+    "Offload",
+    "Parked",
     "SaveFuture",
+    "Sleeper",
     "Stats",
     "distributed",
     "load",
     "load_header",
     "map_chunks",
     "move_",
+    "offload",
+    "offload_activations",
+    "park",
     "pinned_empty",
     "prefetch",
     "save",
     "save_async",
+    "sleep",
     "stack",
     "stats",
     "take",

@@ -11,7 +11,6 @@ from . import _core, _frameworks
 from ._device_array import DeviceArray
 from ._devices import HOST
 from ._frameworks.base import Framework
-from ._plan.arrays import Arrays
 from ._streams import LEGACY_STREAM, PER_THREAD_STREAM, Stream, side_stream
 
 
@@ -30,13 +29,12 @@ def other_current_streams(device: int, stream: int) -> set[int]:
     return set(_all_current_streams(device)) - {stream}
 
 
-def wait_for_pinned(arrays: Arrays) -> None:
+def wait_for_pinned(memory: _core.ArrayTable, on_host: list[int]) -> None:
     """Blocks until the CPU may use the host arrays. Queued work may still use the pinned ones."""
-    on_host = [n for group in arrays.groups if group.device == HOST for n in group.members]
     # Asking whether memory is pinned would start CUDA in a program that does without it.
     gpus = _core.gpus_in_use() if on_host else []
     try:
-        if not (gpus and arrays.memory.any_pinned(on_host)):
+        if not (gpus and memory.any_pinned(on_host)):
             return
     except _core.Error as failure:
         if failure.code == "invalid_state":  # A forked child has no streams.
@@ -204,6 +202,10 @@ class DeviceBatch:
         if self.explicit_stream:
             for each in self.results:
                 each.record_current_streams()
+
+    def precede_later_work(self) -> None:
+        """Orders the declared arrays' streams after work that the caller has queued on `stream`."""
+        self._end({stream for stream, device in self._earlier_streams if device == self.device})
 
     def _end(self, later_streams: set[int]) -> None:
         """Makes later work on these streams, and on the written `DeviceArray`s, wait."""

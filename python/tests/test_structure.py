@@ -17,6 +17,7 @@ LAYERS = [
     "_plan",
     "_formats",
     "_execute",
+    "_offload",
     "_functions",
     "distributed",
     "bench",

@@ -12,7 +12,7 @@ from .._devices import HOST
 from .._formats.safetensors import FLOAT4_PAIR
 from .._formats.stored import Shard, StoredArray
 from .._frameworks.base import Framework, Traits
-from .._ordering import DeviceBatch, wait_for_pinned
+from .._ordering import DeviceBatch
 from .._plan.arrays import Arrays, Group, pick
 from .._plan.casts import CastRule, check_fit, library_can_cast
 from .._plan.steps import Step, steps_to_new_arrays, steps_to_outs
@@ -85,7 +85,7 @@ class Load:
         if outs is not None:
             self.steps = steps_to_outs(sources, outs, device, cast, like, anywhere=device is None)
             self.results, self.targets = outs.objects, outs.memory
-            wait_for_pinned(outs)
+            outs.wait_for_pinned()
         else:
             assert device is not None
             self.steps = steps_to_new_arrays(sources, device, cast, like)

@@ -13,7 +13,8 @@ from .. import _core
 from .._devices import HOST
 from .._dtypes import ElementType
 from .._formats import index, nests, npy, safetensors
-from .._ordering import DeviceBatch, wait_for_pinned
+from .._optional import class_if_imported
+from .._ordering import DeviceBatch
 from .._plan.arrays import Arrays
 from .file_replace import NewFile, Replacement
 from .move import Move
@@ -29,8 +30,10 @@ class _File(NamedTuple):
 
 def _sources(named: Mapping[str, Any]) -> Arrays:
     names = list(named)
-    arrays = Arrays(list(named.values()), lambda index: f"the array {names[index]!r}")
-    wait_for_pinned(arrays)
+    offloaded = class_if_imported("headrace._offload.placeholders", "OffloadedTensor")
+    leaves = [each.host_copy() if isinstance(each, offloaded) else each for each in named.values()]
+    arrays = Arrays(leaves, lambda index: f"the array {names[index]!r}")
+    arrays.wait_for_pinned()
     resolved = {}
     for group in arrays.groups:
         if group.traits.opaque:

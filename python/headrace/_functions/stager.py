@@ -7,7 +7,6 @@ from typing import Any
 from .._devices import HOST
 from .._execute.move import Move
 from .._optional import class_if_imported
-from .._ordering import wait_for_pinned
 from .._plan.arrays import Arrays
 
 
@@ -46,7 +45,7 @@ class Stager:
             elif isinstance(each, torch.Tensor) and not each.is_meta:
                 tensors[id(each)] = each
         on_host = [each for each in tensors.values() if each.is_cpu]
-        wait_for_pinned(Arrays(on_host, lambda _: "a tensor"))
+        Arrays(on_host, lambda _: "a tensor").wait_for_pinned()
         with torch.no_grad():
             copies = Move(tensors, HOST, copy=True).run()
 

@@ -19,6 +19,8 @@ class Stats:
     pinned_bytes: int  # The memory that Headrace has pinned now, including `pinned_empty`'s.
     threads: int  # The largest number of threads that copy at once.
     cached_bytes: int  # The pages of dropped download results that are kept for the next ones.
+    parked_bytes: int  # The size of the arrays that are parked now.
+    packed_bytes: int  # The host memory that they take. Until they have arrived, it is that size.
 
 
 def stats(device: Any = None) -> Stats:

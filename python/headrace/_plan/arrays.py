@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from .. import _core, _frameworks
+from .. import _core, _frameworks, _ordering
 from .._devices import HOST
 from .._frameworks.base import Framework, Probes, Traits
 from .._streams import Stream
@@ -71,6 +71,11 @@ class Arrays:
 
     def pick(self, members: list[int]) -> list[Any]:
         return pick(self.objects, members)
+
+    def wait_for_pinned(self) -> None:
+        """Blocks until the CPU may use those of the arrays that are on the host."""
+        on_host = [n for group in self.groups if group.device == HOST for n in group.members]
+        _ordering.wait_for_pinned(self.memory, on_host)
 
     @contextlib.contextmanager
     def path_in_errors(self, index: int) -> Iterator[None]:

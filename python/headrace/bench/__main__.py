@@ -76,8 +76,20 @@ _FILES: dict[str, tuple[Any, ...]] = {
     "dcp-stage-2GiB": ("file_cases", "dcp_stage"),
     "from-pretrained-2GiB": ("file_cases", "from_pretrained"),
 }
-GROUPS = {"default": _DEFAULT, "everyday": _EVERYDAY, "sweep": _SWEEP, "files": _FILES}
-CASES = _DEFAULT | _EVERYDAY | _SWEEP | _FILES
+_OFFLOAD: dict[str, tuple[Any, ...]] = {
+    "offload-generate": ("offload_cases", "generate"),
+    "offload-layers": ("offload_cases", "layers"),
+    "offload-activations": ("offload_cases", "activations"),
+    "sleep-and-wake-2GiB": ("offload_cases", "sleep_and_wake"),
+}
+GROUPS = {
+    "default": _DEFAULT,
+    "everyday": _EVERYDAY,
+    "sweep": _SWEEP,
+    "files": _FILES,
+    "offload": _OFFLOAD,
+}
+CASES = _DEFAULT | _EVERYDAY | _SWEEP | _FILES | _OFFLOAD
 # These cases run in a process of their own, which has these environment variables from its start.
 _VARIABLES = {"torch-up-omp-bound-256MiB": {"OMP_PROC_BIND": "true"}}
 # These cases run in a process of their own, which is bound to this many cores.
@@ -103,7 +115,12 @@ def describe(size: int, result: Result) -> str:
         for name, seconds in result.seconds.items()
         if name != "headrace"
     )
-    return f"{ours * 1e3:8.3f} ms {size / ours / 1e9:5.1f} GB/s  {verdict}; vs {', '.join(ratios)}"
+    text = f"{ours * 1e3:8.3f} ms {size / ours / 1e9:5.1f} GB/s  {verdict}; vs {', '.join(ratios)}"
+    for name, peaks in (result.peak_bytes or {}).items():
+        cpu = f"{(result.cpu_seconds or 0) * 1e3:.0f} ms of CPU time, " * (name == "headrace")
+        sizes = (f"{peak / 2**20:,.0f} MiB on the {side}" for side, peak in peaks.items())
+        text += f"\n    {name}: {cpu}at most {' and '.join(sizes)}"
+    return text
 
 
 def measure_case(name: str) -> tuple[int, Result]:

@@ -19,6 +19,7 @@ import headrace as hr
 
 from . import disk, peers
 from .measure import Case
+from .offload_cases import llama
 from .torch_cases import EMULATED, GPU, runnable, synchronize
 
 _WIDTH, _INNER, _WORDS = (32, 88, 500) if EMULATED else (2048, 5632, 32000)
@@ -221,22 +222,14 @@ def dcp_stage() -> Iterator[Case]:
 def from_pretrained() -> Iterator[Case]:
     transformers = importlib.import_module("transformers")
     transformers.logging.disable_progress_bar()
-    config = transformers.LlamaConfig(
-        vocab_size=_WORDS,
-        hidden_size=_WIDTH,
-        intermediate_size=_INNER,
-        num_hidden_layers=_LAYERS,
-        num_attention_heads=16,
-    )
-    with torch.device(GPU):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model = llama()
     weights, loader = model.state_dict(), transformers.AutoModelForCausalLM.from_pretrained
     contenders: Contenders = {
         "headrace": lambda folder: hr.move_(loader(folder), "cuda"),
         "framework": lambda folder: loader(folder, device_map="cuda"),
     }
     with _scratch_path() as path:
-        config.save_pretrained(path.parent)
+        model.config.save_pretrained(path.parent)
         hr.save(weights, path)
         yield Case(
             _size(weights),

@@ -26,6 +26,8 @@ class Case(NamedTuple):
     # Headrace's results are kept to the end, so that each download gets new pages.
     fresh_pages: bool = False
     rounds: int | None = None  # By default, the number depends on `bytes`.
+    # Each contender's most memory on the "gpu" and on the "host". It is read after the runs.
+    peak_bytes: dict[str, dict[str, int]] | None = None
 
 
 class Result(NamedTuple):
@@ -33,6 +35,7 @@ class Result(NamedTuple):
     seconds: dict[str, float]
     cpu_seconds: float | None
     fastest: dict[str, str]  # The variant whose time stands for each contender that has variants.
+    peak_bytes: dict[str, dict[str, int]] | None = None
 
 
 def measure(case: Case, rounds: int) -> Result:
@@ -75,4 +78,4 @@ def measure(case: Case, rounds: int) -> Result:
             seconds[label] = typical
             fastest |= {label: variant} if variant else {}
     cpu_seconds = statistics.median(cpu for _, cpu in times["headrace"])
-    return Result(verified, seconds, cpu_seconds, fastest)
+    return Result(verified, seconds, cpu_seconds, fastest, case.peak_bytes)

@@ -1,0 +1,164 @@
+"""`park`, `offload`, `offload_activations` and `sleep`."""
+
+import contextlib
+import functools
+import numbers
+from collections.abc import Iterator
+from typing import Any
+
+from .. import _frameworks
+from .._devices import HOST
+from .._execute.move import Move
+from .._execute.parking import Parked
+from .._formats.checkpoint import Checkpoint
+from .._tracing import refuse_tracing, uncompiled
+from .load import PathLike, Selection, open_checkpoint
+
+
+@uncompiled
+def park(x: Any) -> Parked:
+    """Copies an array or a nest from the GPU to the host, packed without loss.
+
+    The copy runs in the order of the current stream, and the call does not wait for it. The arrays
+    may be changed or dropped at once. If the host has no room, this raises MemoryError.
+    """
+    refuse_tracing("park")
+    return Parked(x)
+
+
+class Offload:
+    """The result of `offload`. Dropping it changes nothing."""
+
+    __module__ = "headrace"
+
+    def __init__(self, model: Any, home: int) -> None:
+        """Only Headrace creates these objects."""
+        self._model, self._home = model, home
+
+    def remove(self, device: Any = None) -> None:
+        """Makes the model an ordinary one again, on `device` or else where it was before."""
+        from .._offload.model import restore_model
+
+        if self._model is not None:
+            target = self._home if device is None else _frameworks.resolve_device(device)
+            restore_model(self._model, target)
+            self._model = None
+
+
+def _read_model(gpu: int, tensor: Any, names: list[str]) -> Any:
+    if tensor.is_meta:
+        raise ValueError(f"{names[0]} is on meta, and no checkpoint has its values")
+    return Move(tensor, gpu).run()
+
+
+def _read_checkpoint(checkpoint: Checkpoint, gpu: int, tensor: Any, names: list[str]) -> Any:
+    stored = [name for name in names if name in checkpoint.arrays]
+    if not stored:
+        return _read_model(gpu, tensor, names)
+    cast = tensor.dtype if tensor.is_floating_point() else None
+    (values,) = Selection(checkpoint, stored[-1:]).plan(gpu, cast, "torch").run(lambda _: None)
+    return values.to(tensor.dtype)
+
+
+def _check_checkpoint(checkpoint: Checkpoint, model: Any) -> None:
+    from .._offload.model import names_by_tensor
+
+    saved = set(model.state_dict(keep_vars=True))
+    for tensor, names in names_by_tensor(model).items():
+        stored = [name for name in names if name in checkpoint.arrays]
+        if not stored and saved.intersection(names):
+            raise ValueError(f"{checkpoint.path} lacks {names[0]!r}, which the model has")
+        if not stored and tensor.is_meta:
+            raise ValueError(
+                f"the buffer {names[0]} is on meta, and checkpoints do not have it; put only the "
+                "parameters there, as Accelerate's init_empty_weights does"
+            )
+        if stored and (shape := checkpoint.arrays[stored[-1]].shape) != tuple(tensor.shape):
+            raise ValueError(
+                f"{checkpoint.path} has {stored[-1]!r} with shape {shape}, and the model with "
+                f"{tuple(tensor.shape)}"
+            )
+
+
+@uncompiled
+def offload(
+    model: Any, keep_bytes: int = 0, *, device: Any = None, checkpoint: PathLike | None = None
+) -> Offload:
+    """Lets a `torch.nn.Module` run on a GPU that cannot hold its weights, for inference.
+
+    The weights wait on the host, packed, and each comes to the GPU shortly before it is used. If
+    this call fails, the model is unchanged.
+
+    Args:
+        model: A module on the host or on a GPU, or with `checkpoint` also on "meta".
+        keep_bytes: How much of the weights stays on the GPU.
+        device: The GPU to run on. Default: the model's GPU, or else the current one.
+        checkpoint: A path, as for `load`, from which the weights are read.
+    """
+    from .._offload.model import check_model, offload_model
+    from .._offload.tensors import gpu_of
+
+    refuse_tracing("offload")
+    check_model(model)
+    if not (isinstance(keep_bytes, numbers.Real) and keep_bytes >= 0):
+        raise ValueError(f"keep_bytes is {keep_bytes!r}; use a number of bytes, or 0")
+    home = next((gpu_of(each) for each in model.parameters() if not each.is_meta), HOST)
+    gpu = home if device is None and home != HOST else _frameworks.resolve_device(device)
+    if gpu == HOST:
+        raise ValueError(f"device is {device!r}; use the GPU on which the model is to run")
+    if checkpoint is None:
+        offload_model(model, gpu, keep_bytes, functools.partial(_read_model, gpu))
+    else:
+        with open_checkpoint(checkpoint) as opened:
+            _check_checkpoint(opened, model)
+            offload_model(model, gpu, keep_bytes, functools.partial(_read_checkpoint, opened, gpu))
+    return Offload(model, home)
+
+
+@contextlib.contextmanager
+def offload_activations() -> Iterator[None]:
+    """Parks the tensors that autograd saves within this block, until the backward pass needs them.
+
+    The gradients are the same, bit for bit. The backward pass may run inside or after the block.
+    """
+    import torch
+
+    from .._offload.activations import ActivationStore
+
+    store = ActivationStore()
+    try:
+        with torch.autograd.graph.saved_tensors_hooks(store.pack, store.unpack):
+            yield
+    finally:
+        store.finish_forward()
+
+
+class Sleeper:
+    """The result of `sleep`."""
+
+    __module__ = "headrace"
+
+    def __init__(self, state: Any) -> None:
+        """Only Headrace creates these objects."""
+        self._state = state
+        self.freed_bytes: int = state.freed_bytes
+
+    def wake(self) -> None:
+        """Brings the tensors back, in the order of the current stream. A second call does nothing.
+
+        If the GPU has no room, this raises, and the model sleeps on.
+        """
+        self._state.wake()
+
+
+@uncompiled
+def sleep(model: Any) -> Sleeper:
+    """Parks a module's parameters, gradients and buffers, or an optimizer's state.
+
+    Their GPU memory goes back to PyTorch's allocator, and any use of them raises RuntimeError until
+    `wake`. For a model that sleeps already, this returns another object that can wake it.
+    """
+    from .._offload.sleep import fall_asleep
+
+    refuse_tracing("sleep")
+    return Sleeper(fall_asleep(model))

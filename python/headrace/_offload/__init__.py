@@ -1,0 +1,1 @@
+"""Keeps the weights and activations of PyTorch models on the host. Every module imports PyTorch."""

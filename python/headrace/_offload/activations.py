@@ -1,0 +1,208 @@
+"""Parks the tensors that autograd saves, and fetches them ahead of the backward pass."""
+
+import collections
+import threading
+import weakref
+from typing import Any
+
+import torch
+
+from .. import _core
+from .._ordering import record_event
+from .._tracing import uncompiled
+from .tensors import (
+    EMULATED,
+    Arrival,
+    ParkedTensors,
+    background_stream,
+    current_stream,
+    is_capturing,
+    pytorch,
+)
+
+_WORTH_PARKING_BYTES = 2**20
+# The most that waits on the GPU to be parked, and that is fetched ahead of its use.
+_IN_FLIGHT_BYTES = 256 * 2**20
+# Kernels are chosen by the alignment of their operands, which must therefore stay the same.
+_ALIGNMENT = 512
+
+
+def _span(tensor: Any) -> tuple[int, int]:
+    """Returns the bytes of its storage that a tensor covers, from an aligned start."""
+    low = high = tensor.storage_offset()
+    for extent, stride in zip(tensor.shape, tensor.stride(), strict=True):
+        high += (extent - 1) * stride
+    return low * tensor.itemsize // _ALIGNMENT * _ALIGNMENT, (high + 1) * tensor.itemsize
+
+
+def _span_to_park(tensor: Any, base: Any) -> tuple[int, int] | None:
+    """The views of one tensor, such as q, k and v, share one park. A small part is parked alone."""
+    own = _span(tensor)
+    whole = _span(base) if base.dtype == tensor.dtype and pytorch.is_readable(base) else own
+    for start, end in (whole, own):
+        if start <= own[0] and own[1] <= end and end - start <= 4 * tensor.nbytes:
+            return start, end
+    return None
+
+
+class _Region:
+    """Parked bytes of one storage, which several saved tensors may share."""
+
+    def __init__(self, parked: ParkedTensors, base: Any, start: int) -> None:
+        self.parked, self.base, self.start = parked, weakref.ref(base), start
+        self.arrival: Arrival | None = None
+        self.saved: weakref.WeakSet[_Saved] = weakref.WeakSet()
+
+
+class _Saved:
+    """What autograd keeps in place of a tensor. With hooks, it leaves the version check to them."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.alias, self.version = tensor.detach(), tensor._version
+        self.region: _Region | None = None
+        self.position = self.uses = 0
+
+    def move_to(self, region: _Region, position: int) -> None:
+        self.region, self.position = region, position
+        region.saved.add(self)
+        alias = self.alias
+        self._layout = alias.shape, alias.stride()
+        self._offset = alias.storage_offset() - region.start // alias.itemsize
+        alias.data = alias.new_empty(0)  # The alias still shares the tensor's version counter.
+
+    def check_version(self) -> None:
+        if self.alias._version != self.version:
+            raise RuntimeError(
+                "one of the variables needed for gradient computation has been modified by an "
+                f"inplace operation: it is at version {self.alias._version}; expected version "
+                f"{self.version} instead"
+            )
+
+    def view_of(self, values: Any) -> Any:
+        return values.as_strided(*self._layout, self._offset)
+
+
+class ActivationStore:
+    """The hooks of one `offload_activations` block. They last as long as its saved tensors."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()  # Each GPU has its own thread in the backward pass.
+        self._regions: weakref.WeakValueDictionary[object, _Region] = weakref.WeakValueDictionary()
+        self._order: weakref.WeakValueDictionary[int, _Saved] = weakref.WeakValueDictionary()
+        self._count = 0
+        # What the latest operator has saved, with its stream. The operator may not have run yet.
+        self._latest: list[tuple[_Saved, Any, int]] = []
+        self._latest_node = -1
+        # Each tensor that a park has yet to read, its GPU, and the event after that park.
+        self._leaving: collections.deque[tuple[Any, int, _core.Event]] = collections.deque()
+        self._leaving_bytes = 0
+        self._fetched: weakref.WeakKeyDictionary[_Region, None] = weakref.WeakKeyDictionary()
+
+    @uncompiled
+    def pack(self, tensor: Any) -> _Saved:
+        saved = _Saved(tensor)
+        if self._latest_node != (node := torch._C._autograd._get_sequence_nr()):
+            self._latest_node = node
+            self._park_latest()
+        if not (type(tensor) is torch.Tensor and pytorch.is_readable(tensor)):
+            return saved
+        base = tensor if tensor._base is None else tensor._base
+        is_parameter = isinstance(base, torch.nn.Parameter) or (base.is_leaf and base.requires_grad)
+        if (
+            tensor.nbytes < _WORTH_PARKING_BYTES
+            or not (tensor.is_cuda or EMULATED)
+            or is_parameter
+            or tensor.is_conj()
+            or tensor.is_neg()
+            or is_capturing()
+        ):
+            return saved
+        with self._lock:
+            self._latest.append((saved, base, current_stream(max(tensor.get_device(), 0))))
+        return saved
+
+    def _park_latest(self) -> None:
+        """An operator may save a tensor before it writes it, as `rrelu` does with its noise."""
+        with self._lock:
+            latest, self._latest = self._latest, []
+            for saved, base, stream in latest:
+                if span := _span_to_park(saved.alias, base):
+                    saved.move_to(self._region_for(saved.alias, base, span, stream), self._count)
+                    self._order[self._count] = saved
+                    self._count += 1
+
+    @uncompiled
+    def finish_forward(self) -> None:
+        self._park_latest()
+        self._release_sources(0)
+
+    def _region_for(self, tensor: Any, base: Any, span: tuple[int, int], writer: int) -> _Region:
+        start, end = span
+        # Aliases with different bases have different version counters, and so cannot share.
+        key = id(base), tensor._version, tensor.untyped_storage()._cdata, tensor.dtype, start, end
+        region = self._regions.get(key)
+        if region is not None and region.base() is base:
+            return region
+        gpu, size = max(tensor.get_device(), 0), tensor.itemsize
+        values = tensor.as_strided([(end - start) // size], [1], start // size)
+        stream = background_stream(gpu)
+        record_event(writer, gpu).precede(stream, gpu)
+        region = self._regions[key] = _Region(ParkedTensors([values], gpu, stream), base, start)
+        self._leaving.append((values, gpu, record_event(stream, gpu)))
+        self._leaving_bytes += values.nbytes
+        self._release_sources(max(_IN_FLIGHT_BYTES, values.nbytes))
+        return region
+
+    def _release_sources(self, most_bytes: int) -> None:
+        """Drops the oldest sources. The current stream waits for their parks, and not the host."""
+        with self._lock:
+            while self._leaving_bytes > most_bytes:
+                values, gpu, parked = self._leaving[0]
+                stream = current_stream(gpu)
+                parked.precede(stream, gpu)
+                pytorch.record_stream([values], gpu, stream)
+                self._leaving.popleft()
+                self._leaving_bytes -= values.nbytes
+
+    @uncompiled
+    def unpack(self, saved: _Saved) -> Any:
+        saved.check_version()
+        with self._lock:
+            region = saved.region
+            if region is None:
+                self._latest = [each for each in self._latest if each[0] is not saved]
+                return saved.alias
+            self.finish_forward()
+            saved.uses += 1
+            self._fetch_from(saved)
+            assert region.arrival is not None
+            values = region.arrival.take()
+            if all(each.uses >= saved.uses for each in region.saved):
+                region.arrival = None
+                del self._fetched[region]
+        return saved.view_of(values)
+
+    def _fetch_from(self, saved: _Saved) -> None:
+        """Fetches a tensor, and those that were saved before it, which this pass needs next."""
+        wanted: dict[_Region, None] = {}
+        left = _IN_FLIGHT_BYTES
+        for position in range(saved.position, max(saved.position - 256, -1), -1):
+            each = self._order.get(position)
+            is_needed = each is saved or (each is not None and each.uses < saved.uses)
+            if is_needed and each and each.region and each.region not in wanted:
+                wanted[each.region] = None
+                left -= each.region.parked.nbytes if each is not saved else 0
+                if left <= 0:
+                    break
+        # Other regions wait for a later use, or were fetched in vain. The oldest of them go.
+        others = [each for each in self._fetched if each not in wanted]
+        other_bytes = sum(each.parked.nbytes for each in others)
+        for region in others:
+            if other_bytes > _IN_FLIGHT_BYTES:
+                other_bytes -= region.parked.nbytes
+                region.arrival = None
+                del self._fetched[region]
+        for region in wanted:
+            if region.arrival is None:
+                region.arrival = Arrival(region.parked)
+                self._fetched[region] = None

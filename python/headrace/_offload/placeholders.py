@@ -1,0 +1,171 @@
+"""What an offloaded module holds in place of its parameters.
+
+Reading `module.weight` gives an ordinary parameter on the GPU, so every operator runs as it would
+in a resident model. Hooks or a tensor subclass would turn some of PyTorch's fused paths off.
+Listing the parameters gives placeholders instead, so that it fetches nothing.
+"""
+
+import weakref
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from .._devices import HOST
+from .._execute.move import Move
+from .._tracing import uncompiled
+from .tensors import pytorch
+from .weights import FetchedParameter, Schedule, Weight, refuse_gradient
+
+_ALIASES = (torch.ops.aten.detach.default, torch.ops.aten.alias.default)
+_OWN_ATTRIBUTES = ("_offloaded", "_is_param", "_shared_requires_grad", "_refuses_gradient")
+
+
+class OffloadedTensor(torch.Tensor):
+    """Has the shape, the type and the device of a weight, and fetches it for each operator."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    _offloaded: tuple[Schedule, Weight]
+
+    @classmethod
+    def like(cls, tensor: Any, schedule: Schedule, weight: Weight) -> "OffloadedTensor":
+        made = torch.Tensor._make_wrapper_subclass(
+            cls,
+            tensor.shape,
+            tensor.stride(),
+            dtype=tensor.dtype,
+            device=pytorch.device(weight.parked.gpu),
+        )
+        made._offloaded = schedule, weight
+        return made
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, operator: Any, _: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        if operator in _ALIASES:
+            return cls.like(arguments[0], *arguments[0]._offloaded)
+        if torch.Tag.inplace_view in operator.tags and isinstance(arguments[0], cls):
+            raise RuntimeError(f"{operator} would change the layout of an offloaded weight")
+        # Here PyTorch counts no changes, neither those of this operator nor those through a view.
+        may_write = any(each.alias_info for each in operator._schema.arguments)
+        originals = {}
+
+        def fetch(placeholder: OffloadedTensor) -> Any:
+            fetched = placeholder.values()
+            originals[id(fetched)] = placeholder
+            placeholder._offloaded[1].fetched.may_have_changed |= may_write
+            return fetched
+
+        arguments, options = tree_map_only(cls, fetch, (arguments, options or {}))
+        result = operator(*arguments, **options)
+        return originals.get(id(result), result)
+
+    @uncompiled
+    def values(self) -> Any:
+        """Returns the weight as a plain tensor on the GPU."""
+        schedule, weight = self._offloaded
+        return schedule.take(weight).detach()
+
+    def host_copy(self) -> Any:
+        return Move(self.values(), HOST, copy=True).run()
+
+    @uncompiled
+    def as_parameter(self, place: object) -> Any:
+        schedule, weight = self._offloaded
+        with schedule.lock:
+            fetched = schedule.take(weight, place)
+            if fetched.placeholder is None:
+                fetched.placeholder = weakref.ref(self)
+                vars(fetched).update(self.user_attributes())
+                fetched._shared_requires_grad = fetched.requires_grad
+            self.share_settings_with(fetched)
+            is_tracked = fetched.requires_grad and torch.is_grad_enabled()
+            if is_tracked and "_refuses_gradient" not in vars(fetched):
+                fetched._refuses_gradient = fetched.register_hook(refuse_gradient)
+            return fetched
+
+    def share_settings_with(self, fetched: Any) -> None:
+        """Passes a change of `requires_grad` on, from whichever of the two has had it."""
+        if fetched.requires_grad != fetched._shared_requires_grad:
+            self.requires_grad = fetched.requires_grad
+        fetched.requires_grad = fetched._shared_requires_grad = self.requires_grad
+
+    def user_attributes(self) -> dict[str, Any]:
+        return {name: each for name, each in vars(self).items() if name not in _OWN_ATTRIBUTES}
+
+    @property
+    def data(self) -> Any:
+        return self.detach()
+
+    @data.setter
+    def data(self, values: Any) -> None:
+        if values is self:
+            return
+        if (values.shape, values.dtype, values.device) != (self.shape, self.dtype, self.device):
+            raise RuntimeError(
+                "an offloaded weight keeps its shape, type and device; first call remove() on the "
+                "result of headrace.offload"
+            )
+        self.detach().copy_(values.detach())
+
+    def data_ptr(self) -> int:
+        raise RuntimeError("an offloaded weight has no address; read it as its module's attribute")
+
+    def tolist(self) -> Any:
+        return self.values().tolist()
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"OffloadedTensor(shape={tuple(self.shape)}, dtype={self.dtype})"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self._as_own_kind(self.values().clone())
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._as_own_kind(self.host_copy()).__reduce_ex__(protocol)
+
+    def _as_own_kind(self, values: Any) -> Any:
+        is_parameter = isinstance(self, torch.nn.Parameter)
+        return torch.nn.Parameter(values, self.requires_grad) if is_parameter else values
+
+
+class FetchingParameters(dict[str, Any]):
+    """A module's `_parameters`. Looking a placeholder up by its name fetches the weight."""
+
+    def __getitem__(self, name: str) -> Any:
+        found = super().__getitem__(name)
+        return found.as_parameter(self.place_of(name)) if type(found) is OffloadedTensor else found
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        is_fetched = type(value) is FetchedParameter and value.placeholder is not None
+        placeholder = value.placeholder() if is_fetched else None
+        super().__setitem__(name, value if placeholder is None else placeholder)
+
+    def place_of(self, name: str) -> tuple[int, str]:
+        return id(self), name
+
+    def __reduce__(self) -> Any:
+        return dict, (list(self.items()),)
+
+
+def swap_contents(parameter: Any, other: Any) -> None:
+    """Exchanges the types and the values of two tensors, so that references to them stay valid."""
+    other.requires_grad = parameter.requires_grad
+    parameter.__class__, other.__class__ = type(other), type(parameter)
+    torch._C._swap_tensor_impl(parameter, other)
+
+
+def make_placeholder(parameter: Any, placeholder: OffloadedTensor) -> None:
+    """Turns `parameter` itself into a placeholder."""
+    offloaded = placeholder._offloaded
+    swap_contents(parameter, placeholder)
+    parameter._offloaded, parameter._is_param = offloaded, True
+    if parameter.requires_grad:
+        parameter.register_hook(refuse_gradient)
+
+
+def restore_parameter(placeholder: Any, values: Any) -> None:
+    """The reverse of `make_placeholder`."""
+    swap_contents(placeholder, torch.nn.Parameter(values, requires_grad=False))
+    for name in _OWN_ATTRIBUTES:
+        vars(placeholder).pop(name, None)

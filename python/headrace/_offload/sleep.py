@@ -1,0 +1,124 @@
+"""Parks the tensors of a module or an optimizer, and leaves them unusable meanwhile."""
+
+import collections
+import warnings
+from typing import Any
+
+import torch
+
+from .._devices import HOST
+from .._plan.leaves import arrays_inside
+from .tensors import ParkedTensors, current_stream, gpu_of, pytorch, storage_users
+
+
+class SleepingTensor(torch.Tensor):
+    """The type of a tensor while its model sleeps."""
+
+    _sleep: "Sleep"
+
+    @classmethod
+    def __torch_function__(cls, *_: Any, **__: Any) -> Any:
+        raise RuntimeError("this tensor is asleep; call wake() on the result of headrace.sleep")
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return "SleepingTensor()"
+
+
+class SleepingParameter(SleepingTensor, torch.nn.Parameter):
+    pass
+
+
+def _tensors_of(owner: Any) -> dict[Any, str]:
+    """Returns the tensors of a module or an optimizer, each with its name."""
+    if isinstance(owner, torch.optim.Optimizer):
+        states = (item for state in owner.state.values() for item in state.items())
+        return {
+            each: f"the optimizer's {key!r}"
+            for key, value in states
+            for each in arrays_inside([value])
+            if isinstance(each, torch.Tensor)
+        }
+    if not isinstance(owner, torch.nn.Module):
+        raise TypeError(f"model is a {type(owner).__name__}; for a nest of arrays, use park")
+    found = {each: name for name, each in (*owner.named_parameters(), *owner.named_buffers())}
+    for each, name in found.copy().items():
+        if type(each) is torch.nn.Parameter and each.grad is not None:
+            found[each.grad] = f"{name}.grad"
+    return found
+
+
+def _whole_storage(tensor: Any) -> Any:
+    """Returns all of a tensor's storage, in the tensor's type if that divides it."""
+    storage = tensor.untyped_storage()
+    dtype = torch.uint8 if storage.nbytes() % tensor.itemsize else tensor.dtype
+    return torch.empty(0, dtype=dtype, device=tensor.device).set_(storage)
+
+
+class Sleep:
+    """Parks whole storages, so that the tensors which share one still do so afterwards."""
+
+    def __init__(self, names: dict[Any, str]) -> None:
+        sharing = collections.defaultdict(dict[Any, None])
+        for tensor, name in names.items():
+            if not pytorch.is_plain(tensor) or tensor.is_conj() or tensor.is_neg():
+                raise TypeError(f"{name} is a {type(tensor).__name__}, and no plain, dense tensor")
+            if not tensor.is_meta and tensor.nbytes != 0 and gpu_of(tensor) != HOST:
+                for each in (tensor,) if tensor._base is None else (tensor, tensor._base):
+                    sharing[tensor.untyped_storage()._cdata][each] = None
+
+        # Freeing a storage that some other tensor uses would gain nothing, and undo the sharing.
+        by_gpu, held = collections.defaultdict(list), []
+        for first, *others in sharing.values():
+            if storage_users(first) == 1 + len(others):
+                by_gpu[gpu_of(first)].append([first, *others])
+            else:
+                held.append(first)
+        if held:
+            warnings.warn(
+                f"{sum(each.untyped_storage().nbytes() for each in held):,} bytes stay on the GPU, "
+                f"since other tensors share the memory of {names[held[0]]}; drop those first, "
+                "such as an earlier state_dict()",
+                RuntimeWarning,
+                stacklevel=5,
+            )
+        self._parked = []
+        for gpu, groups in by_gpu.items():
+            storages = [_whole_storage(first) for first, *_ in groups]
+            self._parked.append((ParkedTensors(storages, gpu, current_stream(gpu)), groups))
+            pytorch.record_stream(storages, gpu, current_stream(gpu))
+        self.freed_bytes = sum(parked.nbytes for parked, _ in self._parked)
+        self._layouts = {}
+        for each in (each for groups in by_gpu.values() for group in groups for each in group):
+            self._layouts[each] = each.storage_offset(), each.shape, each.stride()
+            with torch.inference_mode(each.is_inference()):
+                each.data = each.new_empty(0)
+        self._types = {each: type(each) for group in sharing.values() for each in group}
+        for each, cls in self._types.items():
+            each.__class__ = SleepingParameter if cls is torch.nn.Parameter else SleepingTensor
+            each._sleep = self  # The values last as long as the tensors do.
+
+    def wake(self) -> None:
+        """Allocates all the memory before it changes any tensor."""
+        fetched = [parked.allocate() for parked, _ in self._parked]
+        for (parked, _), storages in zip(self._parked, fetched, strict=True):
+            parked.fetch_into(storages, current_stream(parked.gpu))
+        for each, cls in self._types.items():
+            each.__class__ = cls
+            del each._sleep
+        for (_, groups), storages in zip(self._parked, fetched, strict=True):
+            for group, whole in zip(groups, storages, strict=True):
+                for each in group:
+                    with torch.inference_mode(each.is_inference()), torch.no_grad():
+                        view = each.new_empty(0).set_(whole.untyped_storage(), *self._layouts[each])
+                        each.data = view
+        self._parked, self._layouts, self._types = [], {}, {}
+
+
+def fall_asleep(owner: Any) -> Sleep:
+    """Returns the sleep that `owner` is in already, or else a new one."""
+    names = _tensors_of(owner)
+    earlier = {each._sleep for each in names if isinstance(each, SleepingTensor)}
+    is_awake = (not isinstance(each, SleepingTensor) and each.is_cuda for each in names)
+    if len(earlier) > 1 or (earlier and any(is_awake)):
+        raise ValueError("a part of the model is asleep already; wake that first")
+    return earlier.pop() if earlier else Sleep(names)

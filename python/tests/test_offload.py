@@ -1,0 +1,274 @@
+"""`offload`, against the same model on the GPU."""
+
+import copy
+import gc
+import io
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from support import GPU, MIB, on_gpu, pause, real_gpu
+from test_load import assert_same_tensors
+from torch import nn
+
+import headrace as hr
+
+WIDTH = 256
+
+
+class Model(nn.Module):
+    """Has tied weights, and a parent that reads its children's."""
+
+    def __init__(self, layers=12):
+        super().__init__()
+        self.embedding = nn.Embedding(1100, WIDTH)
+        self.layers = nn.ModuleList(nn.Linear(WIDTH, WIDTH) for _ in range(layers))
+        self.encoder = nn.TransformerEncoderLayer(WIDTH, 4, WIDTH, batch_first=True)
+        self.head = nn.Linear(WIDTH, 1100, bias=False)
+        self.head.weight = self.embedding.weight
+        self.register_buffer("scale", torch.rand(WIDTH))
+
+    def forward(self, tokens, order=None):
+        x = self.embedding(tokens) * self.scale
+        for n in range(len(self.layers)) if order is None else order:
+            x = x + self.layers[n](x).tanh()
+        return self.head(self.encoder(x @ self.layers[0].weight))
+
+
+@pytest.fixture
+def tokens():
+    return torch.randint(1100, (2, 9), device=GPU)
+
+
+@pytest.fixture
+def models():
+    """A model on the host, and its twin on the GPU."""
+    model = Model().eval()
+    with torch.no_grad():
+        yield model, hr.move_(copy.deepcopy(model))
+
+
+def fetched_bytes(model):
+    weights = {each._offloaded[1] for each in model.parameters() if hasattr(each, "_offloaded")}
+    return sum(each.parked.nbytes for each in weights if each.arrival is not None)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("start", ["host", "gpu"])
+def test_outputs_are_identical_in_any_order_of_layers(models, tokens, start, mode):
+    model, twin = models
+    with mode():
+        hr.offload(hr.move_(model) if start == "gpu" else model)
+        for order in (None, None, [3, 3, 0, 11, 3], [], range(11, -1, -1), None):
+            pause(seconds=0.005)
+            assert torch.equal(model(tokens, order), twin(tokens, order))
+            assert fetched_bytes(model) <= 3 * MIB
+        x = torch.randn(1, 5, WIDTH, device=GPU)
+        assert torch.equal(model.encoder(x), twin.encoder(x))
+    assert model.head.weight is model.embedding.weight
+    assert next(model.parameters()).device == next(twin.parameters()).device
+
+
+def test_a_steady_pass_fetches_each_weight_once_and_ahead_of_its_use():
+    model = nn.Sequential(*(nn.Linear(WIDTH, WIDTH) for _ in range(24)))
+    hr.offload(model, keep_bytes=8 * 4 * WIDTH**2)
+    assert sum(type(each.weight) is nn.Parameter and on_gpu(each.weight) for each in model) == 8
+    early = []
+    for layer in model:
+        if offloaded := getattr(next(layer.parameters()), "_offloaded", None):
+            layer.register_forward_pre_hook(
+                lambda *_, w=offloaded[1]: early.append(bool(w.arrival))
+            )
+    with torch.no_grad():
+        for _ in range(3):
+            early.clear()
+            before = hr.stats().direct_bytes
+            model(torch.ones(WIDTH, device=GPU))
+    assert early == [True] * 16
+    assert hr.stats().direct_bytes - before == 16 * 4 * WIDTH**2
+
+
+def assign_data(model):
+    model.layers[1].weight.data = torch.eye(WIDTH, device=GPU)
+
+
+def assign_parameter(model):
+    model.layers[1].weight = nn.Parameter(torch.eye(WIDTH, device=GPU))
+
+
+def tie(model):
+    model.layers[1].weight = model.layers[2].weight
+
+
+def change_much_later(model):
+    row = model.layers[1].weight.data[3]
+    model(torch.zeros(1, 1, dtype=torch.long, device=GPU))
+    row.fill_(2)
+
+
+def change_under_inference_mode(model):
+    with torch.inference_mode():
+        model.layers[1].weight[0].zero_()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.layers[1].weight.mul_(2),
+        lambda model: model.layers[1].weight.data.mul_(2),
+        lambda model: model.layers[1].weight.detach()[5].zero_(),
+        lambda model: nn.init.eye_(model.layers[1].weight),
+        lambda model: [each.data.mul_(2) for each in model.parameters()],
+        lambda model: [each.view(-1)[::2].zero_() for each in model.parameters()],
+        lambda model: torch._foreach_mul_(list(model.parameters()), 2),
+        lambda model: model.state_dict()["head.weight"].mul_(2),
+        lambda model: model.load_state_dict({k: x / 2 for k, x in model.state_dict().items()}),
+        lambda model: model.to(GPU),
+        *(assign_data, assign_parameter, tie, change_much_later, change_under_inference_mode),
+    ],
+)
+def test_a_change_to_a_weight_is_kept(models, tokens, change):
+    model, twin = models
+    offloaded = hr.offload(model)
+    change(model), change(twin)
+    for _ in range(2):
+        assert torch.equal(model(tokens), twin(tokens))
+    offloaded.remove()
+    assert_same_tensors(model.state_dict(), twin.state_dict())
+
+
+def test_what_an_offloaded_weight_cannot_do_is_refused(models):
+    model, _ = models
+    hr.offload(model)
+    listed = next(model.parameters())
+    for call, words in [
+        (model.half, "keeps its shape"),
+        (listed.t_, "layout"),
+        (listed.data_ptr, "address"),
+    ]:
+        with pytest.raises(RuntimeError, match=words):
+            call()
+    with pytest.raises(ValueError, match="offloaded already"):
+        hr.offload(model)
+
+
+def test_copies_and_files_have_the_true_weights(models, tokens, tmp_path):
+    model, twin = models
+    hr.offload(model)
+    expected = twin.state_dict()
+    assert_same_tensors(model.state_dict(), expected)
+    hr.save(model.state_dict(), tmp_path)
+    assert_same_tensors(hr.load(tmp_path), expected)
+    torch.save(model.state_dict(), file := io.BytesIO())
+    assert_same_tensors(torch.load(io.BytesIO(file.getvalue())), expected)
+    assert torch.equal(copy.deepcopy(model)(tokens), twin(tokens))
+    hr.save((twin := hr.move_(Model().eval())).state_dict(), tmp_path)
+    hr.load(tmp_path, out=model.state_dict())
+    assert torch.equal(model(tokens), twin(tokens))
+
+
+@pytest.mark.parametrize("device", [None, 0])
+def test_remove_restores_the_same_parameters_and_frees_the_rest(models, tokens, device):
+    model, twin = models
+    before = list(model.parameters())
+    before[0].note = "kept"
+    offloaded = hr.offload(model)
+    weight = weakref.ref(before[0]._offloaded[1])
+    model.layers[2].weight.requires_grad = False
+    model(tokens)
+    assert model.embedding.weight.note == "kept"
+    offloaded.remove(device), offloaded.remove()
+    gc.collect()
+    assert weight() is None
+    for found, each in zip(model.parameters(), before, strict=True):
+        assert found is each and type(found) is nn.Parameter
+        assert on_gpu(found) == (device == 0)
+        assert found.requires_grad == (found is not model.layers[2].weight)
+    assert vars(before[0]) == {"note": "kept"}
+    assert_same_tensors(model.state_dict(), twin.state_dict())
+    with torch.enable_grad():
+        hr.move_(model)(tokens).sum().backward()
+    assert before[0].grad is not None
+
+
+def test_a_model_on_meta_starts_from_a_checkpoint(models, tokens, tmp_path):
+    hr.save(models[0].state_dict(), tmp_path, max_shard_bytes=MIB)
+    with torch.device("meta"):
+        model, larger = Model().eval(), Model(13)
+    with pytest.raises(ValueError, match="on meta"):
+        hr.offload(model)
+    with pytest.raises(ValueError, match=r"lacks 'layers\.12\.weight'"):
+        hr.offload(larger, checkpoint=tmp_path)
+    hr.offload(model, checkpoint=tmp_path)
+    assert torch.equal(model(tokens), models[1](tokens))
+
+
+def test_a_failure_leaves_the_model_unchanged(models):
+    model, twin = models
+    model.register_buffer("late", torch.empty(1, device="meta"), persistent=False)
+    with pytest.raises(ValueError, match="late is on meta"):
+        hr.offload(model)
+    assert all(type(each) is nn.Parameter and not on_gpu(each) for each in model.parameters())
+    assert_same_tensors(model.state_dict(), twin.state_dict())
+
+
+def test_autograd_is_right_for_frozen_weights_and_refuses_others(models):
+    model, twin = models
+    hr.offload(model)
+    x = torch.randn(3, WIDTH, device=GPU, requires_grad=True)
+    with torch.enable_grad():
+        for weight in (model.layers[0].weight, next(model.layers[1].parameters())):
+            with pytest.raises(RuntimeError, match="cannot get a gradient"):
+                (x @ weight).sum().backward()
+        model.requires_grad_(False), twin.requires_grad_(False)
+        found, expected = (
+            torch.autograd.grad(nn.Sequential(*each.layers)(x).sum(), x) for each in models
+        )
+    assert torch.equal(*found, *expected)
+
+
+def test_threads_and_a_recurrent_layer_get_the_same_outputs(models, tokens):
+    model, twin = models
+    hr.offload(model)
+    with ThreadPoolExecutor(3) as pool:
+        outputs = list(pool.map(torch.no_grad(model), [tokens] * 6))
+    assert all(torch.equal(each, twin(tokens)) for each in outputs)
+
+    recurrent, x = nn.LSTM(WIDTH, WIDTH, 2), torch.randn(5, 1, WIDTH, device=GPU)
+    expected = hr.move_(copy.deepcopy(recurrent))(x)[0]
+    hr.offload(recurrent)
+    assert torch.equal(recurrent(x)[0], expected) and torch.equal(recurrent(x)[0], expected)
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_a_compiled_model_is_right(backend):
+    model = nn.Sequential(*(nn.Linear(WIDTH, WIDTH) for _ in range(12)))
+    twin, x = hr.move_(copy.deepcopy(model)), torch.randn(3, WIDTH, device=GPU)
+    hr.offload(model)
+    compiled = torch.compile(model, backend=backend)
+    with torch.no_grad():
+        for _ in range(2):
+            assert torch.equal(compiled(x), twin(x))
+            model[3].weight.mul_(2), twin[3].weight.mul_(2)
+    assert fetched_bytes(model) < 2 * MIB
+
+
+@real_gpu
+def test_other_streams_work_and_a_graph_capture_is_refused(models, tokens):
+    model, twin = models
+    hr.offload(model)
+    expected = twin(tokens)
+    torch.cuda.synchronize()
+    outputs = []
+    for stream in [torch.cuda.Stream(), torch.cuda.Stream()] * 2:
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(20_000_000)
+            outputs.append(model(tokens))
+    torch.cuda.synchronize()
+    assert all(torch.equal(each, expected) for each in outputs)
+    with (
+        pytest.raises(RuntimeError, match="cannot be captured"),
+        torch.cuda.graph(torch.cuda.CUDAGraph()),
+    ):
+        model(tokens + 0)

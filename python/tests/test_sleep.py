@@ -1,0 +1,79 @@
+"""`sleep` and `wake`."""
+
+import copy
+
+import pytest
+import torch
+from support import EMULATED, GPU, on_gpu, pause
+from test_load import assert_same_tensors
+from torch import nn
+
+import headrace as hr
+
+
+def network():
+    model = nn.Sequential(nn.Linear(600, 600), nn.BatchNorm1d(600), nn.Linear(600, 600))
+    model[2].weight = model[0].weight
+    return hr.move_(model)
+
+
+def train(model, optimizer):
+    torch.manual_seed(0)
+    model(torch.randn(4, 600, device=GPU)).square().sum().backward()
+    optimizer.step()
+
+
+def test_training_goes_on_unchanged_after_a_sleep():
+    model = network()
+    twin = hr.move_(copy.deepcopy(model))
+    optimizer, other = (torch.optim.AdamW(each.parameters()) for each in (model, twin))
+    train(model, optimizer), train(twin, other)
+    hr.move_(model), hr.move_(optimizer)  # On the emulated device, new tensors are on the host.
+    size = 4 * sum(each.nbytes for each in model.parameters())
+    before = 0 if EMULATED else torch.cuda.memory_allocated()
+    pause()
+    sleepers = hr.sleep(model), hr.sleep(optimizer)
+    assert sum(each.freed_bytes for each in sleepers) >= size
+    assert EMULATED or before - torch.cuda.memory_allocated() >= size
+    overwritten = [torch.zeros(600, 600, device=GPU) for _ in range(4)]
+    for each in sleepers * 2:
+        each.wake()
+    del overwritten
+    assert all(type(each) is nn.Parameter and on_gpu(each) for each in model.parameters())
+    train(model, optimizer), train(twin, other)
+    assert_same_tensors(model.state_dict(), twin.state_dict())
+
+
+def test_any_use_of_a_sleeping_model_raises():
+    model = network()
+    optimizer = torch.optim.AdamW(model.parameters())
+    train(model, optimizer)
+    hr.sleep(model)
+    x = torch.ones(4, 600, device=GPU)
+    for use in (lambda: model(x), model.state_dict, model.cpu, optimizer.step, optimizer.zero_grad):
+        with pytest.raises(RuntimeError, match="asleep"):
+            use()
+    assert "Linear" in repr(model)
+    hr.sleep(model).wake()
+    assert model(x).shape == x.shape
+
+
+def test_views_of_one_storage_still_share_it_and_an_outside_view_stays_valid():
+    model, flat = nn.Module(), hr.to_device(torch.arange(12.0))
+    model.first, model.second = nn.Parameter(flat[:8].view(2, 4).T), nn.Parameter(flat[4:])
+    model.register_buffer("view", hr.to_device(torch.arange(5))[1:])
+    with pytest.warns(RuntimeWarning, match="48 bytes stay on the GPU"):
+        hr.sleep(model).wake()
+    flat += 1
+    del flat
+    sleeper = hr.sleep(model)
+    sleeper.wake()
+    model.second.detach()[0] = 0
+    assert sleeper.freed_bytes == 88
+    assert model.first.tolist() == [[1, 0], [2, 6], [3, 7], [4, 8]]
+    assert model.view.tolist() == [1, 2, 3, 4]
+
+
+def test_only_modules_and_optimizers_sleep():
+    with pytest.raises(TypeError, match="use park"):
+        hr.sleep([torch.ones(1)])

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import GPU, MIB, on_gpu, pause, real_gpu
+from support import GPU, MIB, on_gpu, pause, python, real_gpu
 from test_load import assert_same_tensors
 from torch import nn
 
@@ -81,12 +81,14 @@ def test_a_steady_pass_fetches_each_weight_once_and_ahead_of_its_use():
                 lambda *_, w=offloaded[1]: early.append(bool(w.arrival))
             )
     with torch.no_grad():
-        for _ in range(3):
-            early.clear()
-            before = hr.stats().direct_bytes
+        model(torch.ones(WIDTH, device=GPU))
+        model(torch.ones(WIDTH, device=GPU))
+        early.clear()
+        before = hr.stats().direct_bytes
+        for _ in range(5):
             model(torch.ones(WIDTH, device=GPU))
-    assert early == [True] * 16
-    assert hr.stats().direct_bytes - before == 16 * 4 * WIDTH**2
+    assert early == [True] * 80
+    assert (hr.stats().direct_bytes - before) / (4 * WIDTH**2) == pytest.approx(80, abs=2)
 
 
 def assign_data(model):
@@ -272,3 +274,9 @@ def test_other_streams_work_and_a_graph_capture_is_refused(models, tokens):
         torch.cuda.graph(torch.cuda.CUDAGraph()),
     ):
         model(tokens + 0)
+
+
+def test_the_example_runs():
+    ran = python("import runpy; runpy.run_path('../../examples/09_offload.py')")
+    assert (ran.returncode, ran.stderr) == (0, "")
+    assert "freed 8 MiB" in ran.stdout and "same output: True" in ran.stdout

@@ -8,7 +8,8 @@
 #include <thread>
 #include <vector>
 
-#include "copies/park/parking_lot.hpp"
+#include "base/number.hpp"
+#include "kernels/float_codec.hpp"
 #include "support/gpu.hpp"
 
 namespace {
@@ -40,12 +41,6 @@ bytes weights(std::size_t size, dtype type = dtype::bf16, double zeros = 0) {
 
 hr::view flat_view(guarded_device& memory, std::size_t size, dtype type = dtype::bf16) {
   return {memory.data(), type, {size / size_of(type)}};
-}
-
-/// Frees all that earlier parks have left for reuse.
-void release_parking_memory() {
-  const auto lot = hr::detail::parking_lot::of(0);
-  while (lot->clean_up(std::chrono::steady_clock::now())) std::this_thread::yield();
 }
 
 class Park : public testing::Test {
@@ -324,6 +319,8 @@ TEST_F(ParkFault, AnotherGpuFetchesUntilTheFirstIsReset) {
   emulation().reset(1);
   EXPECT_TRUE(throws(hr::errc::device_failure, "GPU 1 was reset",
                      [&] { parked.fetch(flat_view(fetched, MiB), stream); }));
+  parked = {};
+  release_parking_memory(1);
 }
 
 TEST_F(ParkFault, ACapturingStreamIsRefused) {

@@ -118,6 +118,25 @@ void flows::submit_jobs() {
   if (last_succeeded || !all_.errors_allowed) check(flipped(source), "a queue's jobs");
 }
 
+void flows::park_and_fetch() {
+  // Words whose upper byte is 0 pack, and whole bytes do not, so many predictions are wrong.
+  const std::size_t size = begin(all_.largest / 2).size();
+  const byte_view source =
+      byte_view(all_.pool(1 + choose_.below(2)).plain).subspan(choose_.below(all_.largest), size);
+  const std::span on_gpu(static_cast<std::byte*>(gpu_.data()), size);
+  std::vector<hr::view> parts;
+  for (const auto [offset, length] : any_parts(size, choose_)) {
+    parts.emplace_back(on_gpu.subspan(offset, length));
+  }
+  hr::copy(on_gpu.data(), source.data(), size, stream_);
+  const hr::parked parked = hr::park(parts, stream_);
+  queue_flip(all_, on_gpu, on_gpu, stream_);
+  if (choose_.one_in(2)) parked.wait();
+  parked.fetch(parts, stream_);
+  hr::copy(result(size).data(), on_gpu.data(), size, stream_);
+  check(source, "parked arrays");
+}
+
 void flows::submit_copies() {
   const byte_view source = begin(all_.largest / 2);
   const auto copy_in_parts = [&](void* dst, const void* src) {

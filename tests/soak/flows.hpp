@@ -1,4 +1,4 @@
-/// The soak's uses of queues, a batcher and pipelines.
+/// The soak's uses of queues, a batcher, pipelines and parking.
 #pragma once
 
 #include <array>
@@ -38,6 +38,7 @@ class flows {
 
   void submit_jobs();
   void submit_copies();
+  void park_and_fetch();
   void run_pipeline();
   void stream_through_pipeline();
 

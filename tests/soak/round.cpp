@@ -57,9 +57,11 @@ class actor {
 
   void act() {
     const std::size_t roll = choose_.below(1000);
-    if (roll < 800) {
+    if (roll < 760) {
       restart(roll < 160 ? &all_.narrow_engine : nullptr,
               std::chrono::microseconds(choose_.one_in(4) ? choose_.below(3000) : 0));
+    } else if (roll < 800) {
+      flows_.park_and_fetch();
     } else if (roll < 860) {
       flows_.submit_jobs();
     } else if (roll < 910) {

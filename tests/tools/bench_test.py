@@ -44,7 +44,10 @@ class Bench(InFolder):
 
     def test_the_other_groups_run_only_on_request(self):
         usual = {c["name"] for c in self.cases()}
-        groups = [f"--group={name}" for name in ("layout", "kernels", "queue", "everyday", "files")]
+        groups = [
+            f"--group={name}"
+            for name in ("layout", "kernels", "queue", "everyday", "files", "offload")
+        ]
         others = {c["name"] for c in self.cases(*groups)}
         self.assertLessEqual({"pack-12bit-512MiB", "pipeline-pageable", "regroup-host"}, usual)
         self.assertLessEqual({"transpose-64MiB", "compute-beside-pack", "queue-lone-job"}, others)

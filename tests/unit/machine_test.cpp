@@ -9,6 +9,7 @@
 
 #include "engine/settings.hpp"
 #include "os/cpu_budget.hpp"
+#include "os/memory_limit.hpp"
 #include "os/topology.hpp"
 #include "plan/staging_plan.hpp"
 #include "support/bytes.hpp"
@@ -44,6 +45,26 @@ TEST_F(Machine, Cgroup2TakesTheTightestAncestor) {
                                {"/sys/fs/cgroup/job/step:1/cpuset.cpus.effective", "0-3,8"}}));
   EXPECT_EQ(limits.quota, 3);
   EXPECT_EQ(limits.cpuset, 5);
+}
+
+TEST_F(Machine, PinnableMemoryCountsThePageCacheAndLeavesAReserve) {
+  EXPECT_EQ(pinnable_bytes(with({})), std::nullopt);
+  text_map files{{"/proc/meminfo", "MemTotal:  2000 kB\nMemFree: 1 kB\nMemAvailable:  1100 kB"}};
+  EXPECT_EQ(pinnable_bytes(with(files)), 1000 * KiB);
+
+  files["/proc/self/cgroup"] = "0::/job/step";
+  files["/sys/fs/cgroup/job/step/memory.max"] = "max";
+  files["/sys/fs/cgroup/job/memory.max"] = "20000";
+  files["/sys/fs/cgroup/job/memory.current"] = "19500";
+  EXPECT_EQ(pinnable_bytes(with(files)), 0);
+  files["/sys/fs/cgroup/job/memory.stat"] = "anon 9\ninactive_file 2000\nactive_file 500";
+  EXPECT_EQ(pinnable_bytes(with(files)), 2000);
+
+  files["/proc/self/cgroup"] = "5:memory:/docker/a";
+  files["/sys/fs/cgroup/memory/memory.limit_in_bytes"] = "40000";
+  files["/sys/fs/cgroup/memory/memory.usage_in_bytes"] = "30000";
+  files["/sys/fs/cgroup/memory/memory.stat"] = "inactive_file 1\ntotal_inactive_file 1000";
+  EXPECT_EQ(pinnable_bytes(with(files)), 9000);
 }
 
 TEST_F(Machine, APartitionHasTheCpusThatItsParentLacks) {

@@ -204,5 +204,10 @@ class ActivationStore:
                 del self._fetched[region]
         for region in wanted:
             if region.arrival is None:
-                region.arrival = Arrival(region.parked)
+                try:
+                    (region.arrival,) = Arrival.of_each([region.parked])
+                except torch.cuda.OutOfMemoryError:
+                    if region is saved.region:
+                        raise
+                    return
                 self._fetched[region] = None

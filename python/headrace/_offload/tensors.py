@@ -1,6 +1,8 @@
 """Parks and fetches plain tensors of one GPU, with little work in Python."""
 
+import contextlib
 import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,6 +40,12 @@ def is_capturing() -> bool:
     return not EMULATED and torch.cuda.is_current_stream_capturing()
 
 
+def normal_tensors() -> contextlib.AbstractContextManager[object]:
+    """Leaves inference mode, whose tensors do not count their changes."""
+    is_on = torch.is_inference_mode_enabled()
+    return torch.inference_mode(False) if is_on else contextlib.nullcontext()
+
+
 def storage_users(tensor: Any) -> int:
     """Counts the tensors that share `tensor`'s memory, itself included."""
     return int(torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)) - 1
@@ -48,7 +56,7 @@ class ParkedTensors:
 
     def __init__(self, tensors: Sequence[Any], gpu: int, stream: int) -> None:
         self.gpu, self.nbytes = gpu, sum(each.nbytes for each in tensors)
-        self._layouts = [(tuple(each.shape), each.stride(), each.dtype) for each in tensors]
+        self.layouts = [(tuple(each.shape), each.stride(), each.dtype) for each in tensors]
         if EMULATED:
             tensors = Move([each.detach() for each in tensors], gpu).run()
         types = [_dtypes.from_torch(each.dtype).for_core() for each in tensors]
@@ -61,7 +69,7 @@ class ParkedTensors:
     def allocate(self) -> list[Any]:
         """Returns tensors for `fetch_into`, which belong to the current stream."""
         with pytorch.allocating(self.gpu, None) as empty:
-            return [empty(*layout) for layout in self._layouts]
+            return [empty(*layout) for layout in self.layouts]
 
     def fetch_into(self, tensors: Sequence[Any], stream: int) -> None:
         self._values.fetch(self._memories(tensors), stream)
@@ -79,27 +87,46 @@ class ParkedTensors:
 class Arrival:
     """One parked tensor, on its way back on the background stream."""
 
-    def __init__(self, parked: ParkedTensors) -> None:
-        gpu = self._gpu = parked.gpu
-        self._home = current_stream(gpu)
-        self._awaited_by: set[int] = set()
-        with torch.inference_mode(False):  # An inference tensor would not count its changes.
-            (self.tensor,) = parked.allocate()
-        # Earlier work on the current stream may still be using the new tensor's memory.
-        record_event(self._home, gpu).precede(background_stream(gpu), gpu)
-        parked.fetch_into([self.tensor], background_stream(gpu))
-        self._done = record_event(background_stream(gpu), gpu)
+    def __init__(self, tensor: Any, gpu: int, home: int) -> None:
+        self.tensor, self._gpu, self._home = tensor, gpu, home
+        self._done: _core.Event | None = None
+        self._awaited_by: set[int] = set()  # The arrivals of one call share this set and the event.
+        self._users = {home}  # The streams of which the allocator knows.
+
+    @classmethod
+    def of_each(cls, parked: Sequence[ParkedTensors]) -> list["Arrival"]:
+        """Starts to fetch single tensors of one GPU. If it is full, only the first ones."""
+        gpu = parked[0].gpu
+        home, background = current_stream(gpu), background_stream(gpu)
+        arrivals: list[Arrival] = []
+        with normal_tensors(), pytorch.allocating(gpu, None) as empty:
+            try:
+                for each in parked:
+                    arrivals.append(cls(empty(*each.layouts[0]), gpu, home))
+            except torch.cuda.OutOfMemoryError:
+                if not arrivals:
+                    raise
+        # Earlier work on the current stream may still be using the new tensors' memory.
+        record_event(home, gpu).precede(background, gpu)
+        for each, arrival in zip(parked, arrivals, strict=False):
+            each.fetch_into([arrival.tensor], background)
+        done = record_event(background, gpu)
+        for arrival in arrivals:
+            arrival._done, arrival._awaited_by = done, arrivals[0]._awaited_by
+        return arrivals
 
     def take(self) -> Any:
         """Returns the tensor, for use on the current stream."""
         stream = current_stream(self._gpu)
         if stream not in self._awaited_by:
+            assert self._done is not None
             self._done.precede(stream, self._gpu)
             self._awaited_by.add(stream)
-            if stream != self._home:
-                pytorch.record_stream([self.tensor], self._gpu, stream)
+        if stream not in self._users:
+            pytorch.record_stream([self.tensor], self._gpu, stream)
+            self._users.add(stream)
         return self.tensor
 
     def __del__(self) -> None:
-        if hasattr(self, "_done") and not self._awaited_by and pytorch is not None:
+        if not self._awaited_by & self._users and not sys.is_finalizing():
             pytorch.record_stream([self.tensor], self._gpu, background_stream(self._gpu))

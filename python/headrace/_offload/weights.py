@@ -1,15 +1,23 @@
 """Decides which of an offloaded model's weights are on the GPU at each moment."""
 
 import collections
+import contextlib
 import itertools
 import sys
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import torch
 
-from .tensors import Arrival, ParkedTensors, current_stream, is_capturing, storage_users
+from .tensors import (
+    Arrival,
+    ParkedTensors,
+    current_stream,
+    is_capturing,
+    normal_tensors,
+    storage_users,
+)
 
 # The most that is fetched ahead of its use. Half as much is kept after its use.
 _MOST_AHEAD_BYTES = 128 * 2**20
@@ -51,28 +59,25 @@ class Weight:
         self.arrival: Arrival | None = None
         self.fetched: Any = None
 
-    def start_fetch(self) -> None:
-        if self.arrival is None:
-            self.arrival = Arrival(self.parked)
-
     def take(self) -> Any:
         """Returns the weight on the GPU, for use on the current stream."""
-        self.start_fetch()
-        assert self.arrival is not None
+        if self.arrival is None:
+            (self.arrival,) = Arrival.of_each([self.parked])
         tensor = self.arrival.take()
         if self.fetched is None:
-            with torch.inference_mode(False):
+            with normal_tensors():
                 self.fetched = FetchedParameter(tensor, requires_grad=False)
-            self._unchanged, self._unshared = self._state(), self._users()
+            self._first_layout, self._first_version = self._layout(), self.fetched._version
+            self._unshared = self._users()
         return self.fetched
 
     def try_release(self) -> bool:
         """Frees the GPU's copy, unless the program still refers to it. Parks any change first."""
         if self.fetched is not None:
             # A weight that was given other memory, or another layout, stays on the GPU.
-            if self._users() != self._unshared or self._state()[1:] != self._unchanged[1:]:
+            if self._users() != self._unshared or self._layout() != self._first_layout:
                 return False
-            if self.fetched.may_have_changed or self._state() != self._unchanged:
+            if self.fetched.may_have_changed or self.fetched._version != self._first_version:
                 gpu = self.parked.gpu
                 self.parked = ParkedTensors([self.take()], gpu, current_stream(gpu))
             if self.fetched.placeholder and (placeholder := self.fetched.placeholder()) is not None:
@@ -80,9 +85,9 @@ class Weight:
         self.arrival = self.fetched = None
         return True
 
-    def _state(self) -> tuple[Any, ...]:
+    def _layout(self) -> tuple[Any, ...]:
         each = self.fetched
-        return each._version, each.data_ptr(), each.shape, each.stride(), each.dtype
+        return each.data_ptr(), each.shape, each.stride(), each.dtype
 
     def _users(self) -> tuple[int, int, int]:
         return sys.getrefcount(self.fetched), self.fetched._use_count(), storage_users(self.fetched)
@@ -102,7 +107,7 @@ class Schedule:
         # The places whose successor has just changed. A wrong guess would hold up the right weight.
         self._unreliable: set[Hashable] = set()
         self._last_place: Hashable = None
-        self._ahead: set[Weight] = set()
+        self._ahead: dict[Weight, int] = {}  # With their sizes.
         self._recent: collections.OrderedDict[Weight, None] = collections.OrderedDict()
         self._recent_bytes = 0
         self._in_use: collections.deque[Weight] = (
@@ -117,14 +122,21 @@ class Schedule:
         with self.lock:
             if weight in self._recent:
                 return weight.take()
-            self._ahead.discard(weight)
+            was_expected = self._ahead.pop(weight, None)
             self._release_old(weight.parked.nbytes)
-            fetched = weight.take()
+            try:
+                fetched = weight.take()
+            except torch.cuda.OutOfMemoryError:
+                self._drop_ahead(self._ahead.copy())
+                self._release_old(self._ahead_bytes)
+                fetched = weight.take()
             self._recent[weight] = None
             self._recent_bytes += weight.parked.nbytes
             if place is not None:
                 self._note_use(place, weight)
-                self._fetch_ahead(place)
+                # Several weights are fetched at a time, since each start costs two events.
+                if not was_expected or 2 * sum(self._ahead.values()) < self._ahead_bytes:
+                    self._fetch_ahead(place)
             return fetched
 
     def _release_old(self, new_bytes: int) -> None:
@@ -151,10 +163,15 @@ class Schedule:
         while left >= 0 and place in self._successors and place not in self._unreliable:
             place, weight = self._successors[place]
             left -= weight.parked.nbytes
-            if weight.fetched is None:
-                wanted[weight] = None
-        for weight in self._ahead.difference(wanted):
+            wanted[weight] = None
+        self._drop_ahead(self._ahead.keys() - wanted.keys())
+        if missing := [each for each in wanted if each.arrival is None]:
+            with contextlib.suppress(torch.cuda.OutOfMemoryError):
+                arrivals = Arrival.of_each([each.parked for each in missing])
+                for weight, arrival in zip(missing, arrivals, strict=False):
+                    weight.arrival, self._ahead[weight] = arrival, weight.parked.nbytes
+
+    def _drop_ahead(self, weights: Iterable[Weight]) -> None:
+        for weight in weights:
             weight.arrival = None
-        self._ahead = set(wanted)
-        for weight in wanted:
-            weight.start_fetch()
+            del self._ahead[weight]

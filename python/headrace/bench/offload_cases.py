@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import importlib
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -121,7 +122,8 @@ def generate() -> Iterator[Case]:
     hr.move_(ours, "cpu")
     theirs = accelerate.cpu_offload(hr.move_(llama(), "cpu"), torch.device("cuda"))
     scratch_bytes = 128 * 2**20
-    with _gpu_limit(size // 3 - scratch_bytes):
+    with _gpu_limit(size // 3 - scratch_bytes), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "You are calling .generate")  # Accelerate's are on meta.
         hr.offload(ours)
         contenders = {
             "headrace": lambda _: (continuation(ours), hr.stats().packed_bytes),

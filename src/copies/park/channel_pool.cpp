@@ -44,6 +44,7 @@ bool channel_pool::release_unused(clock::time_point time) {
     std::unique_ptr<channel> released;
     const std::unique_lock lock(each.mutex, std::try_to_lock);
     if (lock && each.held && each.held->idle()) released = std::move(each.held);
+    if (lock && !each.held) each.last_used = clock::time_point{};
     others_remain = others_remain || !lock || each.held;
   }
   return others_remain;

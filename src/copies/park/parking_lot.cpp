@@ -42,7 +42,10 @@ std::shared_ptr<parking_lot> parking_lot::of(int gpu) {
   const context primary = the_driver().primary_context(gpu);
   const std::scoped_lock lock(all->mutex);
   std::shared_ptr<parking_lot>& lot = all->by_gpu[gpu];
-  if (!lot || lot->owner_.id != primary.id) lot = std::make_shared<parking_lot>(primary);
+  if (!lot || lot->owner_.id != primary.id) {
+    if (lot) lot->clean_up_later();
+    lot = std::make_shared<parking_lot>(primary);
+  }
   return lot;
 }
 
@@ -110,19 +113,20 @@ void parking_lot::clean_up_later() noexcept {
 }
 
 bool parking_lot::clean_up(clock::time_point time) {
-  bool more = false;
-  try {
-    if (!the_driver().alive(owner_)) fail(errc::device_failure, "the GPU was reset");
-    const context_scope scope(owner_);
-    more = collect();
-    more = channels_.release_unused(time) || more;
-  } catch (const error&) {
-    // A failed GPU runs no more work. The program learns of the failure from its own calls.
-    std::map<std::uint64_t, std::deque<work>> dropped;
-    const std::scoped_lock lock(mutex_);
-    dropped.swap(queued_);
+  if (!the_driver().alive(owner_)) {
+    std::map<std::uint64_t, std::deque<work>> cut_short;
+    {
+      const std::scoped_lock lock(mutex_);
+      cut_short.swap(queued_);
+    }
+    cut_short.clear();
+    return store_.release_unused(clock::now());
   }
-  return store_.release_unused(time) || more;
+  const context_scope scope(owner_);
+  const bool is_busy = collect();
+  const bool has_channels = channels_.release_unused(time);
+  // Unpinning would wait for the queued work, and hold up every thread's driver calls meanwhile.
+  return is_busy || store_.release_unused(time) || has_channels;
 }
 
 void parking_lot::clean_up_until_done() noexcept {
@@ -131,11 +135,13 @@ void parking_lot::clean_up_until_done() noexcept {
     const std::shared_lock lock(exit_gate::get().cleaning);
     if (exit_gate::get().closed || exiting()) return;
     std::uint64_t seen = clean_up_requests_;
+    bool more = false;
     try {
-      const bool more = clean_up(clock::now() - keep_time);
-      if (!more && clean_up_requests_.compare_exchange_strong(seen, 0)) return;
-    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next round tries again
+      more = clean_up(clock::now() - keep_time);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // The program learns of a failed GPU from its own calls. The next of them tries again.
     }
+    if (!more && clean_up_requests_.compare_exchange_strong(seen, 0)) return;
   }
 }
 

@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 
 namespace headrace {
@@ -49,5 +50,9 @@ class HEADRACE_API parked {
 /// or free them. If the host has no room, this throws `out_of_memory`, and has read nothing.
 [[nodiscard]] HEADRACE_API parked park(const view& src, stream_ref stream = {});
 [[nodiscard]] HEADRACE_API parked park(std::span<const view> src, stream_ref stream = {});
+
+/// Frees the pinned memory and the GPU's scratch memory that earlier parks have left for reuse.
+/// Like `cudaFree`, it waits for the GPU's queued work. `device` defaults to the current GPU.
+HEADRACE_API void empty_cache(std::optional<int> device = {});
 
 }  // namespace headrace

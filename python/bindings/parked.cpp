@@ -94,7 +94,9 @@ class parked_arrays {
 
 }  // namespace
 
-void bind_parked(const nb::module_& core) {
+void bind_parked(nb::module_& core) {
+  core.def(
+      "empty_cache", [](int device) { hr::empty_cache(device); }, nb::call_guard<released_gil>());
   nb::class_<parked_arrays>(core, "Parked")
       .def(nb::init<const std::vector<array>&, std::vector<element>, std::uintptr_t>())
       .def("fetch", &parked_arrays::fetch)

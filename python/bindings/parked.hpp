@@ -4,7 +4,7 @@
 
 namespace binding {
 
-/// Defines the class `Parked`.
-void bind_parked(const nanobind::module_& core);
+/// Defines the class `Parked`, and `empty_cache`.
+void bind_parked(nanobind::module_& core);
 
 }  // namespace binding

@@ -24,7 +24,15 @@ from ._execute.pending_saves import SaveFuture
 from ._functions.load import ArrayInfo, Header, load, load_header
 from ._functions.map_chunks import map_chunks
 from ._functions.modules import move_
-from ._functions.offload import Offload, Sleeper, offload, offload_activations, park, sleep
+from ._functions.offload import (
+    Offload,
+    Sleeper,
+    empty_cache,
+    offload,
+    offload_activations,
+    park,
+    sleep,
+)
 from ._functions.pinned_empty import pinned_empty
 from ._functions.prefetch import prefetch
 from ._functions.save import save, save_async
@@ -47,6 +55,7 @@ __all__ = [
     "Sleeper",
     "Stats",
     "distributed",
+    "empty_cache",
     "load",
     "load_header",
     "map_chunks",

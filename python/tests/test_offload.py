@@ -11,6 +11,7 @@ import torch
 from support import GPU, MIB, on_gpu, pause, python, real_gpu
 from test_load import assert_same_tensors
 from torch import nn
+from torch.nn.utils import prune
 
 import headrace as hr
 
@@ -127,6 +128,11 @@ def change_under_inference_mode(model):
         lambda model: model.state_dict()["head.weight"].mul_(2),
         lambda model: model.load_state_dict({k: x / 2 for k, x in model.state_dict().items()}),
         lambda model: model.to(GPU),
+        lambda model: model.layers[1].weight[3].data.zero_(),
+        lambda model: model.layers[1].weight.unsafe_chunk(2)[0].zero_(),
+        lambda model: model.layers[1].weight.untyped_storage().fill_(0),
+        lambda model: torch.from_dlpack(model.layers[1].weight.detach()).zero_(),
+        lambda model: prune.remove(prune.l1_unstructured(model.layers[1], "weight", 0.5), "weight"),
         *(assign_data, assign_parameter, tie, change_much_later, change_under_inference_mode),
     ],
 )
@@ -147,7 +153,7 @@ def test_what_an_offloaded_weight_cannot_do_is_refused(models):
     for call, words in [
         (model.half, "keeps its shape"),
         (listed.t_, "layout"),
-        (listed.data_ptr, "address"),
+        (listed.untyped_storage, "no memory"),
     ]:
         with pytest.raises(RuntimeError, match=words):
             call()
@@ -159,7 +165,8 @@ def test_copies_and_files_have_the_true_weights(models, tokens, tmp_path):
     model, twin = models
     hr.offload(model)
     expected = twin.state_dict()
-    assert_same_tensors(model.state_dict(), expected)
+    with torch.inference_mode():
+        assert_same_tensors(model.state_dict(), expected)
     hr.save(model.state_dict(), tmp_path)
     assert_same_tensors(hr.load(tmp_path), expected)
     torch.save(model.state_dict(), file := io.BytesIO())
@@ -175,11 +182,13 @@ def test_remove_restores_the_same_parameters_and_frees_the_rest(models, tokens, 
     model, twin = models
     before = list(model.parameters())
     before[0].note = "kept"
+    before[0].register_hook(torch.zeros_like)
     offloaded = hr.offload(model)
     weight = weakref.ref(before[0]._offloaded[1])
     model.layers[2].weight.requires_grad = False
+    model.layers[2].weight.note = "added"
     model(tokens)
-    assert model.embedding.weight.note == "kept"
+    assert (model.embedding.weight.note, model.layers[2].weight.note) == ("kept", "added")
     offloaded.remove(device), offloaded.remove()
     gc.collect()
     assert weight() is None
@@ -191,7 +200,27 @@ def test_remove_restores_the_same_parameters_and_frees_the_rest(models, tokens, 
     assert_same_tensors(model.state_dict(), twin.state_dict())
     with torch.enable_grad():
         hr.move_(model)(tokens).sum().backward()
-    assert before[0].grad is not None
+    assert not before[0].grad.any() and before[1].grad.any()
+
+
+def test_a_state_dict_outlives_the_offloading(models):
+    model, twin = models
+    offloaded, state = hr.offload(model), model.state_dict()
+    offloaded.remove()
+    assert_same_tensors(hr.to_host(state, copy=True), twin.state_dict())
+
+
+def test_autocast_keeps_no_weights_and_shared_memory_stays_shared(models, tokens):
+    for each in models:
+        hr.move_(each)
+        each.layers[1].weight.data = each.layers[2].weight.data.T
+    model, twin = models
+    hr.offload(model)
+    model.layers[2].weight.mul_(2), twin.layers[2].weight.mul_(2)
+    with torch.autocast(GPU, torch.bfloat16):
+        found = model(tokens)
+        assert fetched_bytes(model) <= 3 * MIB
+        assert torch.equal(found, twin(tokens))
 
 
 def test_a_model_on_meta_starts_from_a_checkpoint(models, tokens, tmp_path):
@@ -269,6 +298,13 @@ def test_other_streams_work_and_a_graph_capture_is_refused(models, tokens):
             outputs.append(model(tokens))
     torch.cuda.synchronize()
     assert all(torch.equal(each, expected) for each in outputs)
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(100_000_000)
+        model.layers[0].weight.mul_(2), twin.layers[0].weight.mul_(2)
+    for layer in model.layers[1:]:
+        layer(torch.ones(WIDTH, device=GPU))
+    torch.cuda.synchronize()
+    assert torch.equal(model(tokens), twin(tokens))
     with (
         pytest.raises(RuntimeError, match="cannot be captured"),
         torch.cuda.graph(torch.cuda.CUDAGraph()),

@@ -155,6 +155,15 @@ def test_bad_arguments_are_refused_before_anything_is_written():
         pickle.dumps(parked)
 
 
+def test_empty_cache_gives_pinned_memory_back():
+    source = hr.to_device(noise(9 * MIB))
+    hr.empty_cache()
+    before = hr.stats().pinned_bytes
+    hr.park(source)
+    hr.empty_cache()
+    assert hr.stats().pinned_bytes <= before
+
+
 def test_a_full_store_raises_memory_error_and_recovers():
     code = """
         import numpy as np, pytest, headrace as hr

@@ -58,6 +58,17 @@ def test_any_use_of_a_sleeping_model_raises():
     assert model(x).shape == x.shape
 
 
+def test_a_sleeping_optimizer_counts_no_step():
+    model = network()
+    optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
+    train(model, optimizer)
+    sleeper = hr.sleep(hr.move_(optimizer))
+    with pytest.raises(RuntimeError, match="asleep"):
+        optimizer.step()
+    sleeper.wake()
+    assert {int(each["step"]) for each in optimizer.state.values()} == {1}
+
+
 def test_views_of_one_storage_still_share_it_and_an_outside_view_stays_valid():
     model, flat = nn.Module(), hr.to_device(torch.arange(12.0))
     model.first, model.second = nn.Parameter(flat[:8].view(2, 4).T), nn.Parameter(flat[4:])

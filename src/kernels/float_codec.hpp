@@ -58,7 +58,7 @@ struct codec_scratch {
 };
 
 /// Bytes in one of the scratch's buffers.
-struct scratch_bytes {
+struct shared_bytes {
   std::uintptr_t address = 0;
   unsigned size = 0;
 };
@@ -72,8 +72,8 @@ class float_codec {
   /// Packs the `bytes` in the first buffer, which zeros must pad to whole groups. Returns a size of
   /// 0 if that would save nothing. Either way, it may overwrite both buffers.
   template <class Block>
-  static HEADRACE_PORTABLE scratch_bytes pack(const Block& block, codec_scratch& shared,
-                                              unsigned bytes) {
+  static HEADRACE_PORTABLE shared_bytes pack(const Block& block, codec_scratch& shared,
+                                             unsigned bytes) {
     grouped values{.address = shared.first(),
                    .groups = groups_for(divide_up(bytes, sizeof(Value)))};
     codec_header header = choose_code(block, shared, values);
@@ -134,8 +134,10 @@ class float_codec {
       shared.sums.counts[group] = count_ones(shared.nonzero[group]);
     });
     shared.sums.compute(block, all.groups);
+    for_each_number(block, all.groups * (group_bytes / cell_bytes), [&](unsigned n) {
+      store(all.address + (n * std::uintptr_t{cell_bytes}), cell{});
+    });
     for_each_number(block, all.groups, [&](unsigned group) {
-      for (unsigned n = 0; n < group_bytes / cell_bytes; ++n) store(all.cell_at(group, n), cell{});
       for_each_nonzero(shared, all, group, values.address,
                        [](std::uintptr_t spread, std::uintptr_t compact) {
                          store(spread, load<Value>(compact));

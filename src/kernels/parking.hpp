@@ -155,9 +155,9 @@ HEADRACE_PORTABLE void pack_tile(const parcel_task& task, const Block& block,
                                  codec_scratch& shared) {
   const parcel_piece tile = tile_of_block(task, block.index);
   load_tile(block, task, tile, shared.first());
-  scratch_bytes packed = tile.has_wide_values && !looks_widened(block, shared, tile.bytes)
-                             ? float_codec<std::uint32_t>::pack(block, shared, tile.bytes)
-                             : float_codec<std::uint16_t>::pack(block, shared, tile.bytes);
+  shared_bytes packed = tile.has_wide_values && !looks_widened(block, shared, tile.bytes)
+                            ? float_codec<std::uint32_t>::pack(block, shared, tile.bytes)
+                            : float_codec<std::uint16_t>::pack(block, shared, tile.bytes);
   if (packed.size == 0) {
     load_tile(block, task, tile, shared.first());
     packed = {.address = shared.first(),

@@ -48,7 +48,7 @@ pinned_store::pinned_store(const context& owner, placement place,
 
 std::vector<pinned_store::allocation> pinned_store::allocate(std::span<const request> requests) {
   std::vector<allocation> served(requests.size());
-  // Serves what it can, and returns the size of each kind that is still lacking.
+  // Serves what it can, and returns for each lifetime the sizes of the blocks that are lacking.
   const auto serve = [&] {
     std::array<std::vector<std::size_t>, 2> lacking;
     for (std::size_t n = 0; n < requests.size(); ++n) {
@@ -76,7 +76,7 @@ std::vector<pinned_store::allocation> pinned_store::allocate(std::span<const req
     check_room(total);
     for (const lifetime kind : {lifetime::lasting, lifetime::brief}) {
       for (const std::size_t bytes : lacking[static_cast<std::size_t>(kind)]) {
-        block fresh{.memory = pin_block(bytes), .kind = kind, .last_used = clock::now()};
+        block fresh{.memory = pin_block(bytes), .kind = kind};
         const extent range = fresh.range();
         const std::scoped_lock adding(mutex_);
         blocks_.emplace(range.offset, std::move(fresh));
@@ -138,30 +138,22 @@ void pinned_store::give_back(extent range) noexcept {
   try {
     free_of(home.kind).add(range, home.range());
     home.used_bytes -= range.size;
-    home.last_used = clock::now();
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the range stays in use
   }
 }
 
-bool pinned_store::release_unused(clock::time_point time) {
-  std::vector<std::unique_ptr<pinned_block>> released;
-  bool others_remain = false;
+void pinned_store::release_unused() {
+  std::vector<std::unique_ptr<pinned_block>> released;  // They are unpinned after the unlocking.
   const std::scoped_lock lock(mutex_);
   for (auto next = blocks_.begin(); next != blocks_.end();) {
     const auto each = next++;
-    block& unused = each->second;
-    if (unused.used_bytes != 0) continue;
-    if (unused.last_used > time) {
-      others_remain = true;
-      continue;
-    }
-    const extent range = unused.range();
-    released.push_back(std::move(unused.memory));
-    free_of(unused.kind).remove(range);
+    if (each->second.used_bytes != 0) continue;
+    const extent range = each->second.range();
+    released.push_back(std::move(each->second.memory));
+    free_of(each->second.kind).remove(range);
     pinned_bytes_ -= range.size;
     blocks_.erase(each);
   }
-  return others_remain;
 }
 
 }  // namespace headrace::detail

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -29,8 +28,6 @@ store_account& store_account_for(int gpu);
 /// until it is told to release the unused ones. Any thread may call any function.
 class pinned_store {
  public:
-  using clock = std::chrono::steady_clock;
-
   /// Brief allocations have blocks of their own, so that they leave no holes among lasting ones.
   enum class lifetime : std::uint8_t { lasting, brief };
 
@@ -68,16 +65,14 @@ class pinned_store {
   /// Serves all the requests, or throws `out_of_memory` if the host or `most_bytes` has no room.
   std::vector<allocation> allocate(std::span<const request> requests);
 
-  /// Unpins the blocks that have been unused since before `time`, which waits for the GPU. Returns
-  /// whether other unused blocks remain.
-  bool release_unused(clock::time_point time);
+  /// Unpins the blocks that have no allocation. That waits for the GPU.
+  void release_unused();
 
  private:
   struct block {
     std::unique_ptr<pinned_block> memory;
     lifetime kind = lifetime::lasting;
     std::size_t used_bytes = 0;
-    clock::time_point last_used{};
 
     [[nodiscard]] extent range() const noexcept {
       return addresses(memory->data(), memory->bytes());

@@ -20,7 +20,8 @@ void bind_this_thread(const std::vector<int>& cpus) noexcept;
 /// The CPU on which the calling thread is running, or -1 if the system does not say.
 int current_cpu() noexcept;
 
-/// Moves the calling thread from `cpu` to another that its affinity allows, and keeps the affinity.
+/// Moves the calling thread from `cpu` to another that its affinity allows. It narrows the affinity
+/// for a moment, and then restores it.
 void leave_cpu(int cpu) noexcept;
 
 }  // namespace headrace::detail

@@ -125,6 +125,7 @@ staging_plan plan_blocking(const staging_info& copy, chunk_ramp ramp,
   std::size_t tile = slot_bytes;
   if (copy.reads_disk) {
     // The link is far faster than a disk, so short chunks leave most of the ring to the reads.
+    // A lane's size is a power of two, so a tile is whole slots.
     tile = std::clamp(copy.lane_bytes / reads_in_flight, slot_bytes, disk_read_bytes);
     ramp.most_slots = tile / slot_bytes;
   }

@@ -67,7 +67,7 @@ class Park : public testing::Test {
     return static_cast<double>(size) / static_cast<double>(packed);
   }
 
-  void TearDown() override { release_parking_memory(); }
+  void TearDown() override { hr::empty_cache(); }
 
   hr::stream stream;
   hr::stream other;
@@ -234,7 +234,7 @@ TEST_F(Park, CountsItsMemoryReusesItAndGivesItBack) {
     EXPECT_LT(hr::stats().packed_bytes - packed, 256);
     EXPECT_LE(hr::stats().pinned_bytes - pinned_before, 14 * MiB);
   }
-  release_parking_memory();
+  hr::empty_cache();
   EXPECT_EQ(hr::stats().parked_bytes + hr::stats().packed_bytes, 0);
   EXPECT_EQ(hr::stats().pinned_bytes, pinned_before);
 }
@@ -267,7 +267,7 @@ class ParkFault : public on_emulation {
  protected:
   void TearDown() override {
     on_emulation::TearDown();
-    if (hr::is_emulated()) release_parking_memory();
+    if (hr::is_emulated()) hr::empty_cache();
   }
 
   hr::stream stream;
@@ -280,7 +280,7 @@ TEST_F(ParkFault, EachDeviceCallInTurnLosesNothing) {
   int failures = 0;
   for (bool injected = true; injected; ++failures) {
     guarded_device fetched(MiB);
-    release_parking_memory();
+    hr::empty_cache();
     emulation().calls_until_fault = failures + 1;
     try {
       hr::park(flat_view(source, MiB), stream).fetch(flat_view(fetched, MiB), stream);
@@ -320,7 +320,7 @@ TEST_F(ParkFault, AnotherGpuFetchesUntilTheFirstIsReset) {
   EXPECT_TRUE(throws(hr::errc::device_failure, "GPU 1 was reset",
                      [&] { parked.fetch(flat_view(fetched, MiB), stream); }));
   parked = {};
-  release_parking_memory(1);
+  hr::empty_cache(1);
 }
 
 TEST_F(ParkFault, ACapturingStreamIsRefused) {

@@ -121,8 +121,8 @@ void flows::submit_jobs() {
 void flows::park_and_fetch() {
   // Words whose upper byte is 0 pack, and whole bytes do not, so many predictions are wrong.
   const std::size_t size = begin(all_.largest / 2).size();
-  const byte_view source =
-      byte_view(all_.pool(1 + choose_.below(2)).plain).subspan(choose_.below(all_.largest), size);
+  const byte_view pool = all_.pool(1 + choose_.below(2)).plain;
+  const byte_view source = pool.subspan(choose_.below(pool.size() - size + 1), size);
   const std::span on_gpu(static_cast<std::byte*>(gpu_.data()), size);
   std::vector<hr::view> parts;
   for (const auto [offset, length] : any_parts(size, choose_)) {

@@ -24,7 +24,7 @@ using std::chrono::milliseconds;
 struct footprint {
   footprint() {
     drop_spare_pipeline();
-    release_parking_memory();
+    hr::empty_cache();
     hr::stream().synchronize();          // Releases what host functions have captured.
     std::this_thread::sleep_for(300ms);  // Some threads, and idle emulated streams, linger.
     malloc_trim(0);
@@ -109,7 +109,7 @@ TEST_F(Soak, BesideAHostileProgram) {
   if (!HasFailure()) run_for(time, environment_bytes("SOAK_BYTES").value_or(16 * all.largest));
 
   drop_spare_pipeline();
-  release_parking_memory();
+  hr::empty_cache();
   const hr::engine_stats stats = hr::stats();
   std::printf("checked %.1f GB in %.0f s; %lu actions\n",
               static_cast<double>(all.counts.bytes - bytes_before) / 1e9,

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <thread>
 
-#include "copies/park/parking_lot.hpp"
 #include "driver/handles.hpp"
 #include "engine/engine_core.hpp"
 #include "support/kernels.hpp"
@@ -39,11 +38,6 @@ std::uint64_t* new_flag() {
 
 void drop_spare_pipeline() {
   hr::detail::default_engine(0).spare_pipeline().exchange(nullptr);
-}
-
-void release_parking_memory(int gpu) {
-  const auto lot = hr::detail::parking_lot::of(gpu);
-  while (lot->clean_up(std::chrono::steady_clock::now())) std::this_thread::yield();
 }
 
 void write_device(void* dst, byte_view from, int gpu) {

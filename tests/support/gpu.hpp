@@ -58,8 +58,6 @@ hr::detail::emulated_driver& emulation();
 
 /// Frees what a destroyed pipeline has left to the default engine, so that a test can count leaks.
 void drop_spare_pipeline();
-/// Likewise frees what parks have left for reuse.
-void release_parking_memory(int gpu = 0);
 
 /// Four lanes of 2 MiB, so that a modest copy laps its ring many times.
 inline hr::engine_options small_rings() {

@@ -44,7 +44,9 @@ class _Leaf(NamedTuple):
 
 def _plain_arrays(nest: Nest) -> Arrays:
     if nest.unmovable:
-        raise nest.unmovable[0].refusal()
+        raise TypeError(
+            f"{nest.unmovable[0].path} is an object that cannot be taken apart; park its arrays"
+        )
     arrays = Arrays(nest.leaves, nest.path)
     for group in arrays.groups:
         traits, path = group.traits, nest.path(group.members[0])
@@ -55,8 +57,8 @@ def _plain_arrays(nest: Nest) -> Arrays:
             )
         if traits.opaque or traits.subclass or traits.lazy:
             raise TypeError(
-                f"{path} is a sparse, quantized or wrapped tensor, a subclass, or a conjugate or "
-                "negative view; park a plain tensor"
+                f"{path} is an offloaded, sparse or quantized tensor, a subclass, or a conjugate "
+                "or negative view; park a plain tensor"
             )
     return arrays
 
@@ -192,7 +194,7 @@ class Parked:
                 if leaf is None:
                     continue
                 if group.traits.opaque:
-                    raise TypeError(f"{outs.path(at)} is a sparse, quantized or wrapped tensor")
+                    raise TypeError(f"{outs.path(at)} is an offloaded, sparse or quantized tensor")
                 if group.traits.element_type != leaf.element_type:
                     raise ValueError(
                         f"{outs.path(at)} is {group.traits.element_type.name}, and the parked "

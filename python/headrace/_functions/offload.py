@@ -1,4 +1,4 @@
-"""`park`, `offload`, `offload_activations` and `sleep`."""
+"""`park`, `empty_cache`, `offload`, `offload_activations` and `sleep`."""
 
 import contextlib
 import functools
@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Iterator
 from typing import Any
 
-from .. import _frameworks
+from .. import _core, _frameworks
 from .._devices import HOST
 from .._execute.move import Move
 from .._execute.parking import Parked
@@ -26,14 +26,22 @@ def park(x: Any) -> Parked:
     return Parked(x)
 
 
+def empty_cache(device: Any = None) -> None:
+    """Frees the pinned memory and the GPU's scratch memory that earlier parks have left for reuse.
+
+    It waits for the queued work of the GPU, which by default is the current one.
+    """
+    _core.empty_cache(_frameworks.resolve_gpu(device))
+
+
 class Offload:
     """The result of `offload`. Dropping it changes nothing."""
 
     __module__ = "headrace"
 
-    def __init__(self, model: Any, home: int) -> None:
+    def __init__(self, model: Any, home: int, gpu: int) -> None:
         """Only Headrace creates these objects."""
-        self._model, self._home = model, home
+        self._model, self._home, self._gpu = model, home, gpu
 
     def remove(self, device: Any = None) -> None:
         """Makes the model an ordinary one again, on `device` or else where it was before."""
@@ -43,6 +51,7 @@ class Offload:
             target = self._home if device is None else _frameworks.resolve_device(device)
             restore_model(self._model, target)
             self._model = None
+            empty_cache(self._gpu)
 
 
 def _read_model(gpu: int, tensor: Any, names: list[str]) -> Any:
@@ -67,7 +76,10 @@ def _check_checkpoint(checkpoint: Checkpoint, model: Any) -> None:
     for tensor, names in names_by_tensor(model).items():
         stored = [name for name in names if name in checkpoint.arrays]
         if not stored and saved.intersection(names):
-            raise ValueError(f"{checkpoint.path} lacks {names[0]!r}, which the model has")
+            raise ValueError(
+                f"{checkpoint.path} lacks {names[0]!r}, which the model has; if the checkpoint "
+                "uses other names, load the model on the host, and offload it from there"
+            )
         if not stored and tensor.is_meta:
             raise ValueError(
                 f"the buffer {names[0]} is on meta, and checkpoints do not have it; put only the "
@@ -112,7 +124,7 @@ def offload(
         with open_checkpoint(checkpoint) as opened:
             _check_checkpoint(opened, model)
             offload_model(model, gpu, keep_bytes, functools.partial(_read_checkpoint, opened, gpu))
-    return Offload(model, home)
+    return Offload(model, home, gpu)
 
 
 @contextlib.contextmanager

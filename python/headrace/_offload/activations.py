@@ -122,7 +122,10 @@ class ActivationStore:
         return saved
 
     def _park_latest(self) -> None:
-        """An operator may save a tensor before it writes it, as `rrelu` does with its noise."""
+        """Parks what the latest operator has saved, once it has run.
+
+        It may have saved a tensor before writing it, as `rrelu` does with its noise.
+        """
         with self._lock:
             latest, self._latest = self._latest, []
             for saved, base, stream in latest:
@@ -176,7 +179,7 @@ class ActivationStore:
             saved.uses += 1
             self._fetch_from(saved)
             assert region.arrival is not None
-            values = region.arrival.take()
+            values = region.arrival.take(current_stream(region.parked.gpu))
             if all(each.uses >= saved.uses for each in region.saved):
                 region.arrival = None
                 del self._fetched[region]

@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
+from .. import _core
 from .._execute.move import Move
+from .._plan.overlaps import overlaps_with_earlier
 from .placeholders import (
     FetchingParameters,
     OffloadedTensor,
@@ -15,7 +17,8 @@ from .placeholders import (
     restore_parameter,
     swap_contents,
 )
-from .tensors import ParkedTensors, current_stream, pytorch
+from .sleep import SleepingTensor
+from .tensors import ParkedTensors, current_stream, gpu_of, pytorch
 from .weights import Schedule, Weight
 
 # A smaller parameter stays on the GPU, since a fetch would cost more time than it saves memory.
@@ -36,18 +39,31 @@ def names_by_tensor(model: Any) -> dict[Any, list[str]]:
 
 def check_model(model: Any) -> None:
     if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"model is a {type(model).__name__}, and no torch.nn.Module")
+        raise TypeError(f"model must be a torch.nn.Module; its type is {type(model).__name__}")
     for tensor, (name, *_) in names_by_tensor(model).items():
         if isinstance(tensor, OffloadedTensor):
             raise ValueError(f"{name} is offloaded already; call remove() on the earlier result")
+        if isinstance(tensor, SleepingTensor):
+            raise ValueError(f"{name} is asleep; call wake() first")
         if is_lazy(tensor) or not pytorch.is_plain(tensor):
-            raise TypeError(f"{name} is a {type(tensor).__name__}, and no plain, dense tensor")
+            raise TypeError(f"{name} must be a plain, dense tensor; its type is {type(tensor)}")
         if tensor.is_leaf and tensor.grad is not None:
             raise ValueError(
                 f"{name} has a gradient; call zero_grad(), since offload is for inference"
             )
     if any(isinstance(each, torch.jit.ScriptModule) for each in model.modules()):
         raise TypeError("model has a TorchScript module, whose parameters cannot be replaced")
+
+
+def _movable_parameters(model: Any, gpu: int) -> list[Any]:
+    """Leaves out those of recurrent layers, which keep their own references, and those whose memory
+    on the GPU overlaps, since a change to one of them has to show in the others."""
+    recurrent = (each for each in model.modules() if isinstance(each, torch.nn.RNNBase))
+    fixed = {each for module in recurrent for each in module.parameters()}
+    there = [each for each in names_by_tensor(model) if not each.is_meta and gpu_of(each) == gpu]
+    for pair in overlaps_with_earlier([_core.locate(each, pytorch.locator) for each in there]):
+        fixed.update(there[n] for n in pair)
+    return [each for each in model.parameters() if each not in fixed]
 
 
 def _choose_offloaded(parameters: Iterable[Any], keep_bytes: int) -> set[Any]:
@@ -78,13 +94,24 @@ def _replace(model: Any, values: dict[Any, Any]) -> None:
         if isinstance(tensor, OffloadedTensor):
             restore_parameter(tensor, new)
         elif isinstance(tensor, torch.nn.Parameter) and tensor is not new:
-            swap_contents(tensor, torch.nn.Parameter(new, requires_grad=False))
+            if tensor.is_meta:
+                swap_contents(tensor, torch.nn.Parameter(new, requires_grad=False))
+            else:
+                tensor.data = new
+    for module in model.modules():
+        if isinstance(module, torch.nn.RNNBase):
+            module.flatten_parameters()
+
+
+def _fetching_dicts(model: Any) -> list[FetchingParameters]:
+    listed = (module._parameters for module in model.modules())
+    return [each for each in listed if isinstance(each, FetchingParameters)]
 
 
 def offload_model(model: Any, gpu: int, keep_bytes: int, read: Reader) -> None:
     """The model is changed only once all its tensors have been read."""
     names = names_by_tensor(model)
-    offloaded = _choose_offloaded(model.parameters(), keep_bytes)
+    offloaded = _choose_offloaded(_movable_parameters(model, gpu), keep_bytes)
     resident, weights, layouts = {}, {}, {}
     with _outside_autograd():
         for tensor in names:
@@ -109,6 +136,8 @@ def offload_model(model: Any, gpu: int, keep_bytes: int, read: Reader) -> None:
                     if each in weights
                 ]
         schedule = Schedule(order)
+        for listed in _fetching_dicts(model):
+            listed.schedule = schedule
         _replace(model, resident)
         for tensor, weight in weights.items():
             make_placeholder(tensor, OffloadedTensor.like(layouts[tensor], schedule, weight))
@@ -124,7 +153,10 @@ def restore_model(model: Any, device: int) -> None:
                 values[tensor] = Move(tensor.values(), device).run()
             else:
                 values[tensor] = Move(tensor, device).run()
+        for schedule in {listed.schedule for listed in _fetching_dicts(model)}:
+            for weight in schedule.weights:
+                weight.set_owner(None)
+        for module in model.modules():
+            if isinstance(module._parameters, FetchingParameters):
+                module._parameters = dict(module._parameters.items())
         _replace(model, values)
-    for module in model.modules():
-        if isinstance(module._parameters, FetchingParameters):
-            module._parameters = dict(module._parameters.items())

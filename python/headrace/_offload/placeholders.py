@@ -5,8 +5,7 @@ in a resident model. Hooks or a tensor subclass would turn some of PyTorch's fus
 Listing the parameters gives placeholders instead, so that it fetches nothing.
 """
 
-import weakref
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -14,11 +13,15 @@ from torch.utils._pytree import tree_map_only
 from .._devices import HOST
 from .._execute.move import Move
 from .._tracing import uncompiled
-from .tensors import pytorch
-from .weights import FetchedParameter, Schedule, Weight, refuse_gradient
+from .tensors import normal_tensors, pytorch
+from .weights import Schedule, Weight, refuse_gradient
 
 _ALIASES = (torch.ops.aten.detach.default, torch.ops.aten.alias.default)
-_OWN_ATTRIBUTES = ("_offloaded", "_is_param", "_shared_requires_grad", "_refuses_gradient")
+_OWN_ATTRIBUTES = ("_offloaded", "_is_param", "_refusal")
+_NO_MEMORY = (
+    "an offloaded weight has no memory of its own; read it as its module's attribute, or copy it "
+    "with headrace.to_host(model.state_dict(), copy=True)"
+)
 
 
 class OffloadedTensor(torch.Tensor):
@@ -44,17 +47,15 @@ class OffloadedTensor(torch.Tensor):
         cls, operator: Any, _: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         if operator in _ALIASES:
-            return cls.like(arguments[0], *arguments[0]._offloaded)
+            with normal_tensors():
+                return cls.like(arguments[0], *arguments[0]._offloaded)
         if torch.Tag.inplace_view in operator.tags and isinstance(arguments[0], cls):
             raise RuntimeError(f"{operator} would change the layout of an offloaded weight")
-        # Here PyTorch counts no changes, neither those of this operator nor those through a view.
-        may_write = any(each.alias_info for each in operator._schema.arguments)
         originals = {}
 
         def fetch(placeholder: OffloadedTensor) -> Any:
             fetched = placeholder.values()
             originals[id(fetched)] = placeholder
-            placeholder._offloaded[1].fetched.may_have_changed |= may_write
             return fetched
 
         arguments, options = tree_map_only(cls, fetch, (arguments, options or {}))
@@ -75,21 +76,10 @@ class OffloadedTensor(torch.Tensor):
         schedule, weight = self._offloaded
         with schedule.lock:
             fetched = schedule.take(weight, place)
-            if fetched.placeholder is None:
-                fetched.placeholder = weakref.ref(self)
-                vars(fetched).update(self.user_attributes())
-                fetched._shared_requires_grad = fetched.requires_grad
-            self.share_settings_with(fetched)
-            is_tracked = fetched.requires_grad and torch.is_grad_enabled()
-            if is_tracked and "_refuses_gradient" not in vars(fetched):
-                fetched._refuses_gradient = fetched.register_hook(refuse_gradient)
+            weight.share_requires_grad()
+            if torch.is_grad_enabled():
+                weight.refuse_gradients()
             return fetched
-
-    def share_settings_with(self, fetched: Any) -> None:
-        """Passes a change of `requires_grad` on, from whichever of the two has had it."""
-        if fetched.requires_grad != fetched._shared_requires_grad:
-            self.requires_grad = fetched.requires_grad
-        fetched.requires_grad = fetched._shared_requires_grad = self.requires_grad
 
     def user_attributes(self) -> dict[str, Any]:
         return {name: each for name, each in vars(self).items() if name not in _OWN_ATTRIBUTES}
@@ -109,8 +99,11 @@ class OffloadedTensor(torch.Tensor):
             )
         self.detach().copy_(values.detach())
 
-    def data_ptr(self) -> int:
-        raise RuntimeError("an offloaded weight has no address; read it as its module's attribute")
+    def data_ptr(self) -> NoReturn:
+        raise RuntimeError(_NO_MEMORY)
+
+    def untyped_storage(self) -> NoReturn:
+        raise RuntimeError(_NO_MEMORY)
 
     def tolist(self) -> Any:
         return self.values().tolist()
@@ -132,13 +125,15 @@ class OffloadedTensor(torch.Tensor):
 class FetchingParameters(dict[str, Any]):
     """A module's `_parameters`. Looking a placeholder up by its name fetches the weight."""
 
+    schedule: Schedule
+
     def __getitem__(self, name: str) -> Any:
         found = super().__getitem__(name)
         return found.as_parameter(self.place_of(name)) if type(found) is OffloadedTensor else found
 
     def __setitem__(self, name: str, value: Any) -> None:
-        is_fetched = type(value) is FetchedParameter and value.placeholder is not None
-        placeholder = value.placeholder() if is_fetched else None
+        owners = (each.owner for each in self.schedule.weights if each.fetched is value)
+        placeholder = None if value is None else next(owners, None)
         super().__setitem__(name, value if placeholder is None else placeholder)
 
     def place_of(self, name: str) -> tuple[int, str]:
@@ -153,6 +148,9 @@ def swap_contents(parameter: Any, other: Any) -> None:
     other.requires_grad = parameter.requires_grad
     parameter.__class__, other.__class__ = type(other), type(parameter)
     torch._C._swap_tensor_impl(parameter, other)
+    # The hooks stay with the Python object. Assigning them attaches them to its new contents.
+    parameter._backward_hooks = parameter._backward_hooks
+    parameter._post_accumulate_grad_hooks = parameter._post_accumulate_grad_hooks
 
 
 def make_placeholder(parameter: Any, placeholder: OffloadedTensor) -> None:
@@ -160,12 +158,15 @@ def make_placeholder(parameter: Any, placeholder: OffloadedTensor) -> None:
     offloaded = placeholder._offloaded
     swap_contents(parameter, placeholder)
     parameter._offloaded, parameter._is_param = offloaded, True
+    offloaded[1].set_owner(parameter)
     if parameter.requires_grad:
-        parameter.register_hook(refuse_gradient)
+        parameter._refusal = parameter.register_hook(refuse_gradient)
 
 
 def restore_parameter(placeholder: Any, values: Any) -> None:
     """The reverse of `make_placeholder`."""
+    if "_refusal" in vars(placeholder):
+        placeholder._refusal.remove()
     swap_contents(placeholder, torch.nn.Parameter(values, requires_grad=False))
     for name in _OWN_ATTRIBUTES:
         vars(placeholder).pop(name, None)

@@ -8,6 +8,7 @@ import torch
 
 from .._devices import HOST
 from .._plan.leaves import arrays_inside
+from .placeholders import OffloadedTensor
 from .tensors import ParkedTensors, current_stream, gpu_of, pytorch, storage_users
 
 
@@ -39,7 +40,9 @@ def _tensors_of(owner: Any) -> dict[Any, str]:
             if isinstance(each, torch.Tensor)
         }
     if not isinstance(owner, torch.nn.Module):
-        raise TypeError(f"model is a {type(owner).__name__}; for a nest of arrays, use park")
+        raise TypeError(
+            f"model must be a module or an optimizer; for a {type(owner).__name__}, use park"
+        )
     found = {each: name for name, each in (*owner.named_parameters(), *owner.named_buffers())}
     for each, name in found.copy().items():
         if type(each) is torch.nn.Parameter and each.grad is not None:
@@ -60,8 +63,10 @@ class Sleep:
     def __init__(self, names: dict[Any, str]) -> None:
         sharing = collections.defaultdict(dict[Any, None])
         for tensor, name in names.items():
+            if isinstance(tensor, OffloadedTensor):
+                raise ValueError(f"{name} is offloaded; call remove() first")
             if not pytorch.is_plain(tensor) or tensor.is_conj() or tensor.is_neg():
-                raise TypeError(f"{name} is a {type(tensor).__name__}, and no plain, dense tensor")
+                raise TypeError(f"{name} must be a plain, dense tensor; its type is {type(tensor)}")
             if not tensor.is_meta and tensor.nbytes != 0 and gpu_of(tensor) != HOST:
                 for each in (tensor,) if tensor._base is None else (tensor, tensor._base):
                     sharing[tensor.untyped_storage()._cdata][each] = None
@@ -77,7 +82,7 @@ class Sleep:
             warnings.warn(
                 f"{sum(each.untyped_storage().nbytes() for each in held):,} bytes stay on the GPU, "
                 f"since other tensors share the memory of {names[held[0]]}; drop those first, "
-                "such as an earlier state_dict()",
+                "such as an earlier state_dict() or the graph of a forward pass",
                 RuntimeWarning,
                 stacklevel=5,
             )
@@ -92,7 +97,8 @@ class Sleep:
             self._layouts[each] = each.storage_offset(), each.shape, each.stride()
             with torch.inference_mode(each.is_inference()):
                 each.data = each.new_empty(0)
-        self._types = {each: type(each) for group in sharing.values() for each in group}
+        # Host tensors sleep too, so that an optimizer cannot count a step that it fails to make.
+        self._types = {each: type(each) for group in (names, *sharing.values()) for each in group}
         for each, cls in self._types.items():
             each.__class__ = SleepingParameter if cls is torch.nn.Parameter else SleepingTensor
             each._sleep = self  # The values last as long as the tensors do.
@@ -118,7 +124,8 @@ def fall_asleep(owner: Any) -> Sleep:
     """Returns the sleep that `owner` is in already, or else a new one."""
     names = _tensors_of(owner)
     earlier = {each._sleep for each in names if isinstance(each, SleepingTensor)}
-    is_awake = (not isinstance(each, SleepingTensor) and each.is_cuda for each in names)
-    if len(earlier) > 1 or (earlier and any(is_awake)):
+    if len(earlier) > 1 or (
+        earlier and not all(isinstance(each, SleepingTensor) for each in names)
+    ):
         raise ValueError("a part of the model is asleep already; wake that first")
     return earlier.pop() if earlier else Sleep(names)

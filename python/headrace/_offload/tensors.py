@@ -91,7 +91,7 @@ class Arrival:
         self.tensor, self._gpu, self._home = tensor, gpu, home
         self._done: _core.Event | None = None
         self._awaited_by: set[int] = set()  # The arrivals of one call share this set and the event.
-        self._users = {home}  # The streams of which the allocator knows.
+        self.streams = {home}  # The streams that may use the tensor. The allocator knows them.
 
     @classmethod
     def of_each(cls, parked: Sequence[ParkedTensors]) -> list["Arrival"]:
@@ -115,18 +115,17 @@ class Arrival:
             arrival._done, arrival._awaited_by = done, arrivals[0]._awaited_by
         return arrivals
 
-    def take(self) -> Any:
-        """Returns the tensor, for use on the current stream."""
-        stream = current_stream(self._gpu)
+    def take(self, stream: int) -> Any:
+        """Returns the tensor, for use on `stream`."""
         if stream not in self._awaited_by:
             assert self._done is not None
             self._done.precede(stream, self._gpu)
             self._awaited_by.add(stream)
-        if stream not in self._users:
+        if stream not in self.streams:
             pytorch.record_stream([self.tensor], self._gpu, stream)
-            self._users.add(stream)
+            self.streams.add(stream)
         return self.tensor
 
     def __del__(self) -> None:
-        if not self._awaited_by & self._users and not sys.is_finalizing():
+        if not self._awaited_by & self.streams and not sys.is_finalizing():
             pytorch.record_stream([self.tensor], self._gpu, background_stream(self._gpu))

@@ -5,17 +5,21 @@ import contextlib
 import itertools
 import sys
 import threading
+import weakref
 from collections.abc import Hashable, Iterable
 from typing import Any
 
 import torch
 
+from .._ordering import record_event
 from .tensors import (
+    EMULATED,
     Arrival,
     ParkedTensors,
     current_stream,
     is_capturing,
     normal_tensors,
+    pytorch,
     storage_users,
 )
 
@@ -30,25 +34,17 @@ def refuse_gradient(_: Any) -> None:
     )
 
 
-class FetchedParameter(torch.nn.Parameter):
-    """An offloaded weight while it is on the GPU. PyTorch treats it as any other parameter."""
+def _watch_for_writes(tensor: Any) -> None:
+    """Marks a storage as copy-on-write, although nothing shares it.
 
-    # PyTorch does not count the changes that are made through `data`.
-    may_have_changed = False
-    placeholder: Any = None  # A weak reference to the object that stands for the weight.
+    PyTorch clears that mark, and copies nothing, as soon as any code asks for a pointer through
+    which it may write. Version counters would miss `.data`, collectives and custom kernels.
+    """
+    tensor._lazy_clone()
 
-    @property
-    def data(self) -> Any:
-        self.may_have_changed = True
-        return super().data
 
-    @data.setter
-    def data(self, values: Any) -> None:
-        self.may_have_changed = True
-        torch._C.TensorBase.data.__set__(self, values)  # type: ignore[attr-defined]
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return torch.nn.Parameter, (self.detach(), self.requires_grad)
+def _layout(tensor: Any) -> tuple[Any, ...]:
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device
 
 
 class Weight:
@@ -58,39 +54,90 @@ class Weight:
         self.parked = parked
         self.arrival: Arrival | None = None
         self.fetched: Any = None
+        # The placeholder in the model, which keeps the parameter's attributes between two fetches.
+        self._owner: weakref.ref[Any] | None = None
+        self._refusal: Any = None  # The handle of the hook that refuses a gradient for `fetched`.
+
+    @property
+    def owner(self) -> Any:
+        return self._owner and self._owner()
+
+    def set_owner(self, placeholder: Any) -> None:
+        self._owner = None if placeholder is None else weakref.ref(placeholder)
+        if self._refusal is not None:
+            self._refusal.remove()
 
     def take(self) -> Any:
         """Returns the weight on the GPU, for use on the current stream."""
         if self.arrival is None:
             (self.arrival,) = Arrival.of_each([self.parked])
-        tensor = self.arrival.take()
+        stream = current_stream(self.parked.gpu)
         if self.fetched is None:
-            with normal_tensors():
-                self.fetched = FetchedParameter(tensor, requires_grad=False)
-            self._first_layout, self._first_version = self._layout(), self.fetched._version
-            self._unshared = self._users()
+            self._wrap(self.arrival.take(stream))
+        elif stream in self.arrival.streams:
+            self.arrival.take(stream)
+        else:
+            # The allocator ignores `record_stream` for a storage that is copy-on-write.
+            self._was_written |= not torch._C._is_cow_tensor(self._values)
+            self._values.data_ptr()
+            self.arrival.take(stream)
+            _watch_for_writes(self._values)
         return self.fetched
+
+    def _wrap(self, values: Any) -> None:
+        with normal_tensors():
+            # PyTorch can watch only memory of its own allocators.
+            self._values = values.clone() if EMULATED else values
+            _watch_for_writes(self._values)
+            self.fetched = torch.nn.Parameter(self._values, requires_grad=False)
+        self._was_written = self._requires_grad = False
+        if (owner := self.owner) is not None:
+            vars(self.fetched).update(owner.user_attributes())
+        self._unshared_references = self._references()
+
+    def share_requires_grad(self) -> None:
+        """Passes a change of `requires_grad` on, from `fetched` to the placeholder or back."""
+        if (owner := self.owner) is not None:
+            if self.fetched.requires_grad != self._requires_grad:
+                owner.requires_grad = self.fetched.requires_grad
+            self.fetched.requires_grad = self._requires_grad = owner.requires_grad
+
+    def refuse_gradients(self) -> None:
+        if self._refusal is None and self.fetched.requires_grad:
+            self._refusal = self.fetched.register_hook(refuse_gradient)
 
     def try_release(self) -> bool:
         """Frees the GPU's copy, unless the program still refers to it. Parks any change first."""
         if self.fetched is not None:
-            # A weight that was given other memory, or another layout, stays on the GPU.
-            if self._users() != self._unshared or self._layout() != self._first_layout:
+            has_own_memory = self.fetched.untyped_storage() is self._values.untyped_storage()
+            if (
+                self._references() != self._unshared_references
+                or storage_users(self.fetched) != 1 + has_own_memory
+                or _layout(self.fetched) != _layout(self._values)
+            ):
                 return False
-            if self.fetched.may_have_changed or self.fetched._version != self._first_version:
-                gpu = self.parked.gpu
-                self.parked = ParkedTensors([self.take()], gpu, current_stream(gpu))
-            if self.fetched.placeholder and (placeholder := self.fetched.placeholder()) is not None:
-                placeholder.share_settings_with(self.fetched)
-        self.arrival = self.fetched = None
+            is_unwritten = has_own_memory and torch._C._is_cow_tensor(self._values)
+            if self._was_written or not is_unwritten:
+                self._park_again()
+            self.share_requires_grad()
+            if (owner := self.owner) is not None:
+                vars(owner).update(vars(self.fetched))
+        self.arrival = self.fetched = self._values = self._refusal = None
         return True
 
-    def _layout(self) -> tuple[Any, ...]:
-        each = self.fetched
-        return each.data_ptr(), each.shape, each.stride(), each.dtype
+    def _park_again(self) -> None:
+        assert self.arrival is not None
+        gpu, stream = self.parked.gpu, current_stream(self.parked.gpu)
+        self.fetched.data_ptr()  # Clears the mark, for the sake of `record_stream`.
+        self.arrival.take(stream)
+        for writer in self.arrival.streams - {stream}:
+            record_event(writer, gpu).precede(stream, gpu)
+        self.parked = ParkedTensors([self.fetched], gpu, stream)
+        pytorch.record_stream([self.fetched], gpu, stream)
 
-    def _users(self) -> tuple[int, int, int]:
-        return sys.getrefcount(self.fetched), self.fetched._use_count(), storage_users(self.fetched)
+    def _references(self) -> tuple[int, int]:
+        """Counts the references to the parameter from Python, and from C++."""
+        return sys.getrefcount(self.fetched), self.fetched._use_count()
 
 
 class Schedule:
@@ -101,7 +148,8 @@ class Schedule:
     """
 
     def __init__(self, order: list[tuple[Hashable, Weight]]) -> None:
-        total_bytes = sum(weight.parked.nbytes for weight in {weight for _, weight in order})
+        self.weights = {weight for _, weight in order}
+        total_bytes = sum(weight.parked.nbytes for weight in self.weights)
         self._ahead_bytes = min(_MOST_AHEAD_BYTES, total_bytes // 8)
         self._successors = {place: following for (place, _), following in itertools.pairwise(order)}
         # The places whose successor has just changed. A wrong guess would hold up the right weight.
@@ -110,9 +158,8 @@ class Schedule:
         self._ahead: dict[Weight, int] = {}  # With their sizes.
         self._recent: collections.OrderedDict[Weight, None] = collections.OrderedDict()
         self._recent_bytes = 0
-        self._in_use: collections.deque[Weight] = (
-            collections.deque()
-        )  # Not recent, but referred to.
+        # The weights that are no longer recent, but to which the program still refers.
+        self._in_use: collections.deque[Weight] = collections.deque()
         self.lock = threading.RLock()
 
     def take(self, weight: Weight, place: Hashable = None) -> Any:
@@ -140,6 +187,7 @@ class Schedule:
             return fetched
 
     def _release_old(self, new_bytes: int) -> None:
+        torch.clear_autocast_cache()  # It would keep each weight and its cast until its block ends.
         for _ in range(min(len(self._in_use), 16)):
             weight = self._in_use[0]
             is_done = weight in self._recent or weight.fetched is None or weight.try_release()

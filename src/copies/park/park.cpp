@@ -91,6 +91,15 @@ parked park(std::span<const view> src, stream_ref stream) {
   });
 }
 
+void empty_cache(std::optional<int> device) {
+  api_call("empty_cache", 0, [&] {
+    const auto lot = parking_lot::of(resolve_gpu(device));
+    const context_scope scope(lot->owner());
+    lot->unpin_unused();
+    lot->clean_up(parking_lot::clock::now());
+  });
+}
+
 parked::parked(std::shared_ptr<parked_data> data) noexcept : data_(std::move(data)) {}
 
 void parked::fetch(const view& dst, stream_ref stream) const {

@@ -14,11 +14,7 @@ parked_data::parked_data(std::shared_ptr<parking_lot> home, std::vector<parked_a
 }
 
 parked_data::~parked_data() {
-  if (!lot) return;
-  store_account_for(lot->owner().gpu).raw_bytes -= raw_bytes;
-  parcels.clear();
-  unpacked.shrink(0);
-  lot->clean_up_later();
+  if (lot) store_account_for(lot->owner().gpu).raw_bytes -= raw_bytes;
 }
 
 std::size_t parked_data::unpacked_bytes() const noexcept {

@@ -22,7 +22,7 @@ struct exit_gate {
 
   static void close() {
     get().closed = true;
-    // Unpinning waits for the GPU, which may never finish.
+    // A driver call may be blocked behind work on the GPU that never ends.
     const std::unique_lock lock(get().cleaning, std::chrono::seconds(5));
   }
 
@@ -58,13 +58,18 @@ parking_lot::parking_lot(const context& owner)
 
 std::vector<pinned_store::allocation> parking_lot::allocate(
     std::span<const pinned_store::request> requests) {
-  clean_up_later();
+  clean_up_later();  // The caller may have made a channel.
   collect();
   try {
     return store_.allocate(requests);
   } catch (const error& cause) {
     if (cause.code() != errc::out_of_memory) throw;
   }
+  unpin_unused();
+  return store_.allocate(requests);
+}
+
+void parking_lot::unpin_unused() {
   std::vector<shared_event> ends;
   {
     const std::scoped_lock lock(mutex_);
@@ -74,8 +79,7 @@ std::vector<pinned_store::allocation> parking_lot::allocate(
   }
   for (const shared_event& each : ends) the_driver().await(each.get());
   collect();
-  store_.release_unused(clock::now());
-  return store_.allocate(requests);
+  store_.release_unused();
 }
 
 void parking_lot::add(std::uint64_t stream_id, work queued) {
@@ -115,18 +119,13 @@ void parking_lot::clean_up_later() noexcept {
 bool parking_lot::clean_up(clock::time_point time) {
   if (!the_driver().alive(owner_)) {
     std::map<std::uint64_t, std::deque<work>> cut_short;
-    {
-      const std::scoped_lock lock(mutex_);
-      cut_short.swap(queued_);
-    }
-    cut_short.clear();
-    return store_.release_unused(clock::now());
+    const std::scoped_lock lock(mutex_);
+    cut_short.swap(queued_);
+    return false;
   }
   const context_scope scope(owner_);
   const bool is_busy = collect();
-  const bool has_channels = channels_.release_unused(time);
-  // Unpinning would wait for the queued work, and hold up every thread's driver calls meanwhile.
-  return is_busy || store_.release_unused(time) || has_channels;
+  return channels_.release_unused(time) || is_busy;
 }
 
 void parking_lot::clean_up_until_done() noexcept {

@@ -22,7 +22,7 @@ namespace headrace::detail {
 class parking_lot : public std::enable_shared_from_this<parking_lot> {
  public:
   using clock = std::chrono::steady_clock;
-  /// How long pinned memory and channels are kept without use. Pinning 1 GiB again takes 60 ms.
+  /// How long a channel is kept without use.
   static constexpr clock::duration keep_time = std::chrono::seconds(10);
 
   /// Queued work that uses parked data.
@@ -40,8 +40,12 @@ class parking_lot : public std::enable_shared_from_this<parking_lot> {
   [[nodiscard]] channel_pool& channels() noexcept { return channels_; }
   [[nodiscard]] size_predictor& predictor() noexcept { return predictor_; }
 
-  /// Before it gives up, this waits for the queued work, and frees all that it can.
+  /// Before it gives up, this calls `unpin_unused`.
   std::vector<pinned_store::allocation> allocate(std::span<const pinned_store::request> requests);
+  /// Waits for the queued work, and unpins the blocks that are then unused. Unpinning waits for the
+  /// whole GPU, and blocks every thread's driver calls meanwhile. So only the program's own calls
+  /// may do it: on a thread of Headrace's, it could hang a program whose GPU waits for such a call.
+  void unpin_unused();
 
   /// Calls `end_use` on the work's data once it is done. It is checked after the earlier work of
   /// `stream_id`.
@@ -49,10 +53,10 @@ class parking_lot : public std::enable_shared_from_this<parking_lot> {
   /// Ends the work that is done. Returns whether other work remains.
   bool collect();
 
-  /// Starts a thread, if there is none, that ends the queued work and frees what stays unused. The
+  /// Starts a thread, if there is none, that ends the queued work and frees unused channels. The
   /// thread lasts only until nothing is left to do.
   void clean_up_later() noexcept;
-  /// One round of that thread, which frees what was last used before `time`. Returns whether
+  /// One round of that thread, which frees the channels last used before `time`. Returns whether
   /// anything is left to do.
   bool clean_up(clock::time_point time);
 

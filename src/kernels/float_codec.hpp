@@ -202,7 +202,7 @@ class float_codec {
     for_each_number(block, samples, [&](unsigned n) {
       // The offset varies, so that data in columns is sampled fairly.
       const unsigned index = ((n * count) + (n * 203 % samples * count / samples)) / samples;
-      const unsigned value = load<Value>(values.address + (index * sizeof(Value)));
+      const auto value = load<Value>(values.address + (index * sizeof(Value)));
       if (value != 0) fetch_and_add(histogram.counts[(value >> (is_wide ? 23U : 7U)) & 0xFFU], 1U);
     });
     histogram.compute(block, symbols);
@@ -324,7 +324,7 @@ class float_codec {
       for (unsigned n = 0; n < 4; ++n) {
         const std::uint32_t pair = upper[(4 * nth) + n];
         if constexpr (is_wide) {
-          joined[n / 2].words[n % 2 * 2] = (pair << 16U) | (lower.words[n] & 0xFFFFU);
+          joined[n / 2].words[2UL * (n % 2)] = (pair << 16U) | (lower.words[n] & 0xFFFFU);
           joined[n / 2].words[(n % 2 * 2) + 1] = (pair & 0xFFFF0000) | (lower.words[n] >> 16U);
         } else {
           joined[0].words[n] = pair;

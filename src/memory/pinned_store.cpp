@@ -48,24 +48,8 @@ pinned_store::pinned_store(const context& owner, placement place,
 
 std::vector<pinned_store::allocation> pinned_store::allocate(std::span<const request> requests) {
   std::vector<allocation> served(requests.size());
-  // Serves what it can, and returns for each lifetime the sizes of the blocks that are lacking.
-  const auto serve = [&] {
-    std::array<std::vector<std::size_t>, 2> lacking;
-    for (std::size_t n = 0; n < requests.size(); ++n) {
-      if (served[n].bytes_ != 0 || requests[n].bytes == 0) continue;
-      served[n] = try_take(requests[n]);
-      if (served[n].bytes_ != 0) continue;
-      const std::size_t bytes = round_up(requests[n].bytes, store_unit_bytes);
-      std::vector<std::size_t>& blocks = lacking[static_cast<std::size_t>(requests[n].kind)];
-      if (blocks.empty() || blocks.back() + bytes > shared_block_bytes) blocks.push_back(0);
-      blocks.back() += bytes;
-    }
-    return lacking;
-  };
   while (true) {
-    std::unique_lock lock(mutex_);
-    const auto lacking = serve();
-    lock.unlock();
+    const block_sizes lacking = serve(requests, served);
     std::size_t total = 0;
     for (const auto& sizes : lacking) {
       for (const std::size_t bytes : sizes) total += round_up(bytes, huge_page_bytes);
@@ -85,6 +69,22 @@ std::vector<pinned_store::allocation> pinned_store::allocate(std::span<const req
       }
     }
   }
+}
+
+pinned_store::block_sizes pinned_store::serve(std::span<const request> requests,
+                                              std::span<allocation> served) {
+  block_sizes lacking;
+  const std::scoped_lock lock(mutex_);
+  for (std::size_t n = 0; n < requests.size(); ++n) {
+    if (served[n].bytes_ != 0 || requests[n].bytes == 0) continue;
+    served[n] = try_take(requests[n]);
+    if (served[n].bytes_ != 0) continue;
+    const std::size_t bytes = round_up(requests[n].bytes, store_unit_bytes);
+    std::vector<std::size_t>& blocks = lacking[static_cast<std::size_t>(requests[n].kind)];
+    if (blocks.empty() || blocks.back() + bytes > shared_block_bytes) blocks.push_back(0);
+    blocks.back() += bytes;
+  }
+  return lacking;
 }
 
 void pinned_store::check_room(std::size_t bytes) {

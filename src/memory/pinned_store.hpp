@@ -79,6 +79,10 @@ class pinned_store {
     }
   };
 
+  using block_sizes = std::array<std::vector<std::size_t>, 2>;  // For each lifetime.
+
+  /// Serves what it can of the requests that are still open, and returns the blocks that it lacks.
+  block_sizes serve(std::span<const request> requests, std::span<allocation> served);
   void check_room(std::size_t bytes);
   std::unique_ptr<pinned_block> pin_block(std::size_t bytes);
   void give_back(extent range) noexcept;

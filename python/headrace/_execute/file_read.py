@@ -203,7 +203,7 @@ class Load:
 
     def _portions(self) -> dict[tuple[Shard, int], list[tuple[Step, list[int]]]]:
         """Sorts the arrays that go straight to their results by their file and their device."""
-        portions = collections.defaultdict(list)
+        portions: dict[tuple[Shard, int], list[Any]] = collections.defaultdict(list)
         for step in filter(_goes_straight, self.steps):
             members_by_shard = collections.defaultdict(list)
             for index in step.members:

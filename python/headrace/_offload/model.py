@@ -19,7 +19,7 @@ from .placeholders import (
 )
 from .sleep import SleepingTensor
 from .tensors import ParkedTensors, current_stream, gpu_of, pytorch
-from .weights import Schedule, Weight
+from .weights import FetchedParameter, Schedule, Weight
 
 # A smaller parameter stays on the GPU, since a fetch would cost more time than it saves memory.
 _WORTH_OFFLOADING_BYTES = 64 * 2**10
@@ -94,7 +94,7 @@ def _replace(model: Any, values: dict[Any, Any]) -> None:
         if isinstance(tensor, OffloadedTensor):
             restore_parameter(tensor, new)
         elif isinstance(tensor, torch.nn.Parameter) and tensor is not new:
-            if tensor.is_meta:
+            if tensor.is_meta or isinstance(tensor, FetchedParameter):
                 swap_contents(tensor, torch.nn.Parameter(new, requires_grad=False))
             else:
                 tensor.data = new
@@ -152,7 +152,9 @@ def restore_model(model: Any, device: int) -> None:
                 tensor.as_parameter(None)  # Takes over a change of `requires_grad`.
                 values[tensor] = Move(tensor.values(), device).run()
             else:
-                values[tensor] = Move(tensor, device).run()
+                values[tensor] = Move(
+                    tensor.detach() if isinstance(tensor, FetchedParameter) else tensor, device
+                ).run()
         for schedule in {listed.schedule for listed in _fetching_dicts(model)}:
             for weight in schedule.weights:
                 weight.set_owner(None)

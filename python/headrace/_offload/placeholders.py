@@ -24,15 +24,15 @@ _NO_MEMORY = (
 )
 
 
-class OffloadedTensor(torch.Tensor):
+class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
     """Has the shape, the type and the device of a weight, and fetches it for each operator."""
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = torch._C._disabled_torch_function_impl
     _offloaded: tuple[Schedule, Weight]
 
     @classmethod
     def like(cls, tensor: Any, schedule: Schedule, weight: Weight) -> "OffloadedTensor":
-        made = torch.Tensor._make_wrapper_subclass(
+        made: OffloadedTensor = torch.Tensor._make_wrapper_subclass(
             cls,
             tensor.shape,
             tensor.stride(),
@@ -43,7 +43,7 @@ class OffloadedTensor(torch.Tensor):
         return made
 
     @classmethod
-    def __torch_dispatch__(  # type: ignore[override]
+    def __torch_dispatch__(
         cls, operator: Any, _: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         if operator in _ALIASES:
@@ -51,10 +51,14 @@ class OffloadedTensor(torch.Tensor):
                 return cls.like(arguments[0], *arguments[0]._offloaded)
         if torch.Tag.inplace_view in operator.tags and isinstance(arguments[0], cls):
             raise RuntimeError(f"{operator} would change the layout of an offloaded weight")
+        # Here PyTorch counts no versions, neither for this operator nor for a view that it returns.
+        may_write = any(each.alias_info for each in operator._schema.arguments)
         originals = {}
 
         def fetch(placeholder: OffloadedTensor) -> Any:
             fetched = placeholder.values()
+            if may_write:
+                fetched.data_ptr()  # The weight then counts as written.
             originals[id(fetched)] = placeholder
             return fetched
 

@@ -1,6 +1,7 @@
 """Parks the tensors of a module or an optimizer, and leaves them unusable meanwhile."""
 
 import collections
+import itertools
 import warnings
 from typing import Any
 
@@ -12,7 +13,7 @@ from .placeholders import OffloadedTensor
 from .tensors import ParkedTensors, current_stream, gpu_of, pytorch, storage_users
 
 
-class SleepingTensor(torch.Tensor):
+class SleepingTensor(torch.Tensor):  # type: ignore[misc]
     """The type of a tensor while its model sleeps."""
 
     _sleep: "Sleep"
@@ -25,7 +26,7 @@ class SleepingTensor(torch.Tensor):
         return "SleepingTensor()"
 
 
-class SleepingParameter(SleepingTensor, torch.nn.Parameter):
+class SleepingParameter(SleepingTensor, torch.nn.Parameter):  # type: ignore[misc]
     pass
 
 
@@ -61,7 +62,7 @@ class Sleep:
     """Parks whole storages, so that the tensors which share one still do so afterwards."""
 
     def __init__(self, names: dict[Any, str]) -> None:
-        sharing = collections.defaultdict(dict[Any, None])
+        sharing: dict[int, dict[Any, None]] = collections.defaultdict(dict)
         for tensor, name in names.items():
             if isinstance(tensor, OffloadedTensor):
                 raise ValueError(f"{name} is offloaded; call remove() first")
@@ -74,7 +75,7 @@ class Sleep:
         # Freeing a storage that some other tensor uses would gain nothing, and undo the sharing.
         by_gpu, held = collections.defaultdict(list), []
         for first, *others in sharing.values():
-            if storage_users(first) == 1 + len(others):
+            if storage_users(first.untyped_storage()) == 1 + len(others):
                 by_gpu[gpu_of(first)].append([first, *others])
             else:
                 held.append(first)
@@ -98,7 +99,7 @@ class Sleep:
             with torch.inference_mode(each.is_inference()):
                 each.data = each.new_empty(0)
         # Host tensors sleep too, so that an optimizer cannot count a step that it fails to make.
-        self._types = {each: type(each) for group in (names, *sharing.values()) for each in group}
+        self._types = {each: type(each) for each in itertools.chain(names, *sharing.values())}
         for each, cls in self._types.items():
             each.__class__ = SleepingParameter if cls is torch.nn.Parameter else SleepingTensor
             each._sleep = self  # The values last as long as the tensors do.

@@ -17,10 +17,12 @@ pytorch: Any = _frameworks.named("torch")
 # PyTorch takes the emulated GPU's memory for the host's. It has no streams there, so each park and
 # fetch waits, and the results of its operators have to be uploaded first.
 EMULATED = _core.is_emulated()
+_raw_stream = pytorch.cuda_queries()[2]
 
 
 def current_stream(gpu: int) -> int:
-    return LEGACY_STREAM if EMULATED else int(pytorch.current_streams(gpu)[0])
+    """PyTorch must have started CUDA."""
+    return int(_raw_stream(gpu)) or LEGACY_STREAM
 
 
 @functools.cache
@@ -46,9 +48,9 @@ def normal_tensors() -> contextlib.AbstractContextManager[object]:
     return torch.inference_mode(False) if is_on else contextlib.nullcontext()
 
 
-def storage_users(tensor: Any) -> int:
-    """Counts the tensors that share `tensor`'s memory, itself included."""
-    return int(torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)) - 1
+def storage_users(storage: Any) -> int:
+    """Counts the tensors that share a storage."""
+    return int(torch._C._storage_Use_Count(storage._cdata)) - 1
 
 
 class ParkedTensors:

@@ -6,7 +6,7 @@ import itertools
 import sys
 import threading
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -39,8 +39,22 @@ def _watch_for_writes(tensor: Any) -> None:
 
     PyTorch clears that mark, and copies nothing, as soon as any code asks for a pointer through
     which it may write. Version counters would miss `.data`, collectives and custom kernels.
+    But PyTorch's `_foreach` kernels write through pointers for reading, so versions count as well.
     """
     tensor._lazy_clone()
+
+
+class FetchedParameter(torch.nn.Parameter):  # type: ignore[misc]
+    """An offloaded weight while it is on the GPU. Operators treat it as any other parameter."""
+
+    @property
+    def data(self) -> Any:
+        self.data_ptr()  # This counts as a write, since the result has a version of its own.
+        return super().data
+
+    @data.setter
+    def data(self, values: Any) -> None:
+        torch._C.TensorBase.data.__set__(self, values)
 
 
 def _layout(tensor: Any) -> tuple[Any, ...]:
@@ -89,8 +103,9 @@ class Weight:
             # PyTorch can watch only memory of its own allocators.
             self._values = values.clone() if EMULATED else values
             _watch_for_writes(self._values)
-            self.fetched = torch.nn.Parameter(self._values, requires_grad=False)
+            self.fetched = torch.Tensor._make_subclass(FetchedParameter, self._values)
         self._was_written = self._requires_grad = False
+        self._version, self._storage = self.fetched._version, self._values.untyped_storage()
         if (owner := self.owner) is not None:
             vars(self.fetched).update(owner.user_attributes())
         self._unshared_references = self._references()
@@ -109,20 +124,23 @@ class Weight:
     def try_release(self) -> bool:
         """Frees the GPU's copy, unless the program still refers to it. Parks any change first."""
         if self.fetched is not None:
-            has_own_memory = self.fetched.untyped_storage() is self._values.untyped_storage()
-            if (
-                self._references() != self._unshared_references
-                or storage_users(self.fetched) != 1 + has_own_memory
-                or _layout(self.fetched) != _layout(self._values)
-            ):
+            storage = self.fetched.untyped_storage()
+            has_own_memory = storage is self._storage
+            is_shared = storage_users(storage) != 1 + has_own_memory
+            if is_shared or self._references() != self._unshared_references:
                 return False
-            is_unwritten = has_own_memory and torch._C._is_cow_tensor(self._values)
-            if self._was_written or not is_unwritten:
+            if (
+                self._was_written
+                or not (has_own_memory and torch._C._is_cow_tensor(self._values))
+                or self.fetched._version != self._version
+            ):
+                if _layout(self.fetched) != _layout(self._values):
+                    return False
                 self._park_again()
             self.share_requires_grad()
             if (owner := self.owner) is not None:
                 vars(owner).update(vars(self.fetched))
-        self.arrival = self.fetched = self._values = self._refusal = None
+        self.arrival = self.fetched = self._values = self._storage = self._refusal = None
         return True
 
     def _park_again(self) -> None:
@@ -147,7 +165,7 @@ class Schedule:
     successor. Any thread may call `take`.
     """
 
-    def __init__(self, order: list[tuple[Hashable, Weight]]) -> None:
+    def __init__(self, order: Sequence[tuple[Hashable, Weight]]) -> None:
         self.weights = {weight for _, weight in order}
         total_bytes = sum(weight.parked.nbytes for weight in self.weights)
         self._ahead_bytes = min(_MOST_AHEAD_BYTES, total_bytes // 8)

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <exception>
 #include <mutex>
@@ -31,8 +30,9 @@ class direct_buffers {
 
   void give_back(ordinary_pages buffer) noexcept {
     const std::scoped_lock lock(mutex_);
-    const auto place = std::ranges::find(unused_, ordinary_pages());
-    if (place != unused_.end()) *place = std::move(buffer);
+    for (ordinary_pages& place : unused_) {
+      if (!place) place.swap(buffer);
+    }
   }
 
  private:

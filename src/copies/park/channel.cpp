@@ -71,8 +71,8 @@ void channel::end_parcel(shared_event done) {
 }
 
 bool channel::idle() const {
-  return std::all_of(uses_.rbegin(), uses_.rend(),
-                     [](const use& each) { return the_driver().reached(each.done.get()); });
+  return std::ranges::all_of(uses_,
+                             [](const use& each) { return the_driver().reached(each.done.get()); });
 }
 
 }  // namespace headrace::detail

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdlib>
 #include <numeric>
+#include <utility>
 
 namespace headrace::detail {
 namespace {
@@ -21,10 +22,12 @@ parked_array::parked_array(const checked_array& source)
     : type(source.type), shape(source.shape), bytes(size_of(type)) {
   const std::span order(axes.data(), shape.size());
   std::iota(order.rbegin(), order.rend(), 0);
-  // A repeated axis has the stride 0, and stays where it is only if no axis is reordered.
+  // An array that repeats its elements has no order in memory, and is parked in C order.
   const auto repeats = [&](std::size_t n) { return shape[n] > 1 && source.strides[n] == 0; };
   if (std::ranges::none_of(order, repeats)) {
-    std::ranges::stable_sort(order, {}, [&](std::size_t n) { return std::abs(source.strides[n]); });
+    std::ranges::sort(order, {}, [&](int n) {
+      return std::pair(std::abs(source.strides[static_cast<std::size_t>(n)]), -n);
+    });
   }
   for (const std::int64_t extent : shape) bytes *= static_cast<std::size_t>(extent);
 }

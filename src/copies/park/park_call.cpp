@@ -93,8 +93,8 @@ void park_call::fetch(const std::shared_ptr<parked_data>& data) {
   }
   run(data, [&] {
     const bool has_arrived = device.reached(data->stored.get());
-    if (!has_arrived)
-      device.wait_event(data->stored.get(), channel_ ? channel_->stream() : stream_);
+    stream_handle reader = channel_ ? channel_->stream() : stream_;
+    if (!has_arrived) device.wait_event(data->stored.get(), reader);
     if (data->parcels.empty()) copy_unpacked(*data, direction::upload);
     for (const parcel& each : data->parcels) unpack(*data, each, has_arrived);
     return record_event(scope_, stream_);
@@ -114,7 +114,7 @@ void park_call::run(const std::shared_ptr<parked_data>& data, const Queue& queue
   const std::uint64_t stream_id = device.stream_id(stream_);
   data->begin_use();
   try {
-    shared_event done = queue();
+    const shared_event done = queue();
     lot_->add(stream_id, {.data = data, .done = done, .unpacked_copy = std::move(unpacked_copy_)});
   } catch (...) {
     // The queued work must be over before the memory is freed. The use is never ended, since that

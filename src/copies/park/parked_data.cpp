@@ -10,11 +10,10 @@ namespace headrace::detail {
 parked_data::parked_data(std::shared_ptr<parking_lot> home, std::vector<parked_array> sources)
     : lot(std::move(home)), arrays(std::move(sources)) {
   for (const parked_array& each : arrays) raw_bytes += each.bytes;
-  if (lot) store_account_for(lot->owner().gpu).raw_bytes += raw_bytes;
-}
-
-parked_data::~parked_data() {
-  if (lot) store_account_for(lot->owner().gpu).raw_bytes -= raw_bytes;
+  if (!lot) return;
+  std::atomic<std::size_t>& total = store_account_for(lot->owner().gpu).raw_bytes;
+  total += raw_bytes;
+  counted_ = {&total, {.bytes = raw_bytes}};
 }
 
 std::size_t parked_data::unpacked_bytes() const noexcept {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -30,9 +31,6 @@ struct parcel {
 /// What a `parked` holds: either parcels, or the arrays as they are, one after the other.
 struct parked_data {
   parked_data(std::shared_ptr<parking_lot> home, std::vector<parked_array> sources);
-  parked_data(const parked_data&) = delete;
-  parked_data& operator=(const parked_data&) = delete;
-  ~parked_data();
 
   /// The size of `unpacked`.
   [[nodiscard]] std::size_t unpacked_bytes() const noexcept;
@@ -51,6 +49,7 @@ struct parked_data {
   shared_event stored;  ///< The values have then reached the host.
 
  private:
+  std::unique_ptr<std::atomic<std::size_t>, subtract_bytes> counted_;
   std::mutex mutex_;
   int uses_ = 0;
   bool trimmed_ = false;

@@ -110,7 +110,10 @@ void parking_lot::clean_up_later() noexcept {
   try {
     auto threads = start_threads(
         1, {}, [self = shared_from_this()](int /*index*/) { self->clean_up_until_done(); });
-    if (!threads.empty()) return threads.front().detach();
+    if (!threads.empty()) {
+      threads.front().detach();
+      return;
+    }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next call tries again
   }
   clean_up_requests_ = 0;

@@ -30,9 +30,12 @@ std::uint32_t bits_of(float value, hr::dtype type) {
 class generated_values {
  public:
   generated_values(environment& env, std::size_t bytes, hr::dtype type)
-      : env_(env), bytes_(bytes), type_(type), on_gpu_(bytes, env.device.gpu) {
+      : env_(env),
+        bytes_(bytes - (bytes % size_of(type))),
+        type_(type),
+        on_gpu_(bytes, env.device.gpu) {
     auto* const data = static_cast<std::byte*>(on_host_.get());
-    copy_bytes(data, env.source.data(), bytes);
+    copy_bytes(data, env.source.data(), bytes_);
     if (const std::size_t size = size_of(type); size != 1) {
       parallel_for(bytes / size, size, [=](std::size_t first, std::size_t count) {
         std::mt19937_64 random(first);
@@ -45,7 +48,7 @@ class generated_values {
         }
       });
     }
-    env.plain_memcpy(on_gpu_.data(), data, bytes);
+    env.plain_memcpy(on_gpu_.data(), data, bytes_);
   }
 
   [[nodiscard]] hr::parked park() {

@@ -120,12 +120,24 @@ def test_shared_storage_is_parked_once_parameters_never_and_nothing_leaks():
         with hr.offload_activations():
             query, key, value = (x @ weight.T).chunk(3, -1)
             loss = ((query * key).detach() + value.sin() + query.cos()).sum() + weight.sin().sum()
-        del query, key, value
-        assert parked_bytes_become(2 * x.nbytes)
+            del query, key, value
+        assert parked_bytes_become(x.nbytes)
         del loss
         assert parked_bytes_become(0)
     finally:
         gc.enable()
+
+
+def test_a_write_that_autograd_does_not_count_still_reaches_the_backward_pass():
+    weight = torch.ones(100, 100, device=GPU, requires_grad=True)
+    with hr.offload_activations():
+        reused = torch.ones(100, 100, device=GPU)
+        losses = [(reused * weight).sum(), *(weight.exp().sum() for _ in range(20))]
+        reused.data.fill_(5)
+        losses.append((reused * weight).sum())
+        del reused
+    (losses[0] + losses[-1]).backward()
+    assert weight.grad.unique().tolist() == [10]
 
 
 @pytest.mark.parametrize("size", [3, 10_000])

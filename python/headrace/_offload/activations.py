@@ -1,6 +1,7 @@
 """Parks the tensors that autograd saves, and fetches them ahead of the backward pass."""
 
 import collections
+import itertools
 import threading
 import weakref
 from typing import Any
@@ -18,6 +19,7 @@ from .tensors import (
     current_stream,
     is_capturing,
     pytorch,
+    storage_users,
 )
 
 _WORTH_PARKING_BYTES = 2**20
@@ -35,21 +37,24 @@ def _span(tensor: Any) -> tuple[int, int]:
     return low * tensor.itemsize // _ALIGNMENT * _ALIGNMENT, (high + 1) * tensor.itemsize
 
 
-def _span_to_park(tensor: Any, base: Any) -> tuple[int, int] | None:
-    """The views of one tensor, such as q, k and v, share one park. A small part is parked alone."""
-    own = _span(tensor)
-    whole = _span(base) if base.dtype == tensor.dtype and pytorch.is_readable(base) else own
-    for start, end in (whole, own):
-        if start <= own[0] and own[1] <= end and end - start <= 4 * tensor.nbytes:
-            return start, end
-    return None
+def _spans_to_park(group: list["_Saved"]) -> list[tuple[tuple[int, int], list["_Saved"]]]:
+    """Merges the spans of one storage's tensors where they overlap, as those of q, k and v do."""
+    merged: list[tuple[tuple[int, int], list[_Saved]]] = []
+    for saved in sorted(group, key=lambda each: _span(each.alias)):
+        start, end = _span(saved.alias)
+        if merged and start < merged[-1][0][1]:
+            (start, earlier_end), others = merged.pop()
+            merged.append(((start, max(end, earlier_end)), [*others, saved]))
+        else:
+            merged.append(((start, end), [saved]))
+    return merged
 
 
 class _Region:
     """Parked bytes of one storage, which several saved tensors may share."""
 
-    def __init__(self, parked: ParkedTensors, base: Any, start: int) -> None:
-        self.parked, self.base, self.start = parked, weakref.ref(base), start
+    def __init__(self, parked: ParkedTensors, start: int) -> None:
+        self.parked, self.start = parked, start
         self.arrival: Arrival | None = None
         self.saved: weakref.WeakSet[_Saved] = weakref.WeakSet()
 
@@ -60,10 +65,11 @@ class _Saved:
     def __init__(self, tensor: Any) -> None:
         self.alias, self.version = tensor.detach(), tensor._version
         self.region: _Region | None = None
-        self.position = self.uses = 0
+        self.position = -1  # In the order of the tensors that may be parked.
+        self.uses = self.stream = 0
 
-    def move_to(self, region: _Region, position: int) -> None:
-        self.region, self.position = region, position
+    def move_to(self, region: _Region) -> None:
+        self.region = region
         region.saved.add(self)
         alias = self.alias
         self._layout = alias.shape, alias.stride()
@@ -83,16 +89,18 @@ class _Saved:
 
 
 class ActivationStore:
-    """The hooks of one `offload_activations` block. They last as long as its saved tensors."""
+    """The hooks of one `offload_activations` block. They last as long as its saved tensors.
+
+    A storage is parked only once the saved tensors are its last users. Until then parking would
+    free nothing, and the program could still write it in ways that autograd does not count.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()  # Each GPU has its own thread in the backward pass.
-        self._regions: weakref.WeakValueDictionary[object, _Region] = weakref.WeakValueDictionary()
         self._order: weakref.WeakValueDictionary[int, _Saved] = weakref.WeakValueDictionary()
         self._count = 0
-        # What the latest operator has saved, with its stream. The operator may not have run yet.
-        self._latest: list[tuple[_Saved, Any, int]] = []
-        self._latest_node = -1
+        # The saved tensors that are still on the GPU, by their storage.
+        self._waiting: dict[int, weakref.WeakSet[_Saved]] = {}
         # Each tensor that a park has yet to read, its GPU, and the event after that park.
         self._leaving: collections.deque[tuple[Any, int, _core.Event]] = collections.deque()
         self._leaving_bytes = 0
@@ -101,9 +109,7 @@ class ActivationStore:
     @uncompiled
     def pack(self, tensor: Any) -> _Saved:
         saved = _Saved(tensor)
-        if self._latest_node != (node := torch._C._autograd._get_sequence_nr()):
-            self._latest_node = node
-            self._park_latest()
+        self._park_unshared(most_checks=32)
         if not (type(tensor) is torch.Tensor and pytorch.is_readable(tensor)):
             return saved
         base = tensor if tensor._base is None else tensor._base
@@ -118,43 +124,46 @@ class ActivationStore:
         ):
             return saved
         with self._lock:
-            self._latest.append((saved, base, current_stream(max(tensor.get_device(), 0))))
+            saved.position, saved.stream = self._count, current_stream(max(tensor.get_device(), 0))
+            self._order[self._count] = saved
+            self._count += 1
+            self._waiting.setdefault(tensor.untyped_storage()._cdata, weakref.WeakSet()).add(saved)
         return saved
-
-    def _park_latest(self) -> None:
-        """Parks what the latest operator has saved, once it has run.
-
-        It may have saved a tensor before writing it, as `rrelu` does with its noise.
-        """
-        with self._lock:
-            latest, self._latest = self._latest, []
-            for saved, base, stream in latest:
-                if span := _span_to_park(saved.alias, base):
-                    saved.move_to(self._region_for(saved.alias, base, span, stream), self._count)
-                    self._order[self._count] = saved
-                    self._count += 1
 
     @uncompiled
     def finish_forward(self) -> None:
-        self._park_latest()
+        self._park_unshared(most_checks=len(self._waiting))
         self._release_sources(0)
 
-    def _region_for(self, tensor: Any, base: Any, span: tuple[int, int], writer: int) -> _Region:
-        start, end = span
-        # Aliases with different bases have different version counters, and so cannot share.
-        key = id(base), tensor._version, tensor.untyped_storage()._cdata, tensor.dtype, start, end
-        region = self._regions.get(key)
-        if region is not None and region.base() is base:
-            return region
+    def _park_unshared(self, most_checks: int) -> None:
+        """Checks the waiting storages in turn."""
+        if not self._waiting or is_capturing():
+            return
+        with self._lock:
+            for key in list(itertools.islice(self._waiting, most_checks)):
+                waiting = self._waiting.pop(key)
+                group = list(waiting)
+                if group and storage_users(group[0].alias.untyped_storage()) != len(group):
+                    self._waiting[key] = waiting
+                    continue
+                for dtype in {each.alias.dtype for each in group}:
+                    alike = [each for each in group if each.alias.dtype == dtype]
+                    for span, sharing in _spans_to_park(alike):
+                        self._park(span, sharing)
+
+    def _park(self, span: tuple[int, int], sharing: list[_Saved]) -> None:
+        (start, end), tensor = span, sharing[0].alias
         gpu, size = max(tensor.get_device(), 0), tensor.itemsize
         values = tensor.as_strided([(end - start) // size], [1], start // size)
         stream = background_stream(gpu)
-        record_event(writer, gpu).precede(stream, gpu)
-        region = self._regions[key] = _Region(ParkedTensors([values], gpu, stream), base, start)
+        for writer in {current_stream(gpu), *(each.stream for each in sharing)}:
+            record_event(writer, gpu).precede(stream, gpu)
+        region = _Region(ParkedTensors([values], gpu, stream), start)
+        for each in sharing:
+            each.move_to(region)
         self._leaving.append((values, gpu, record_event(stream, gpu)))
         self._leaving_bytes += values.nbytes
         self._release_sources(max(_IN_FLIGHT_BYTES, values.nbytes))
-        return region
 
     def _release_sources(self, most_bytes: int) -> None:
         """Drops the oldest sources. The current stream waits for their parks, and not the host."""
@@ -171,13 +180,13 @@ class ActivationStore:
     def unpack(self, saved: _Saved) -> Any:
         saved.check_version()
         with self._lock:
+            self._release_sources(0)
+            saved.uses += 1
+            if saved.position >= 0:
+                self._fetch_from(saved)
             region = saved.region
             if region is None:
-                self._latest = [each for each in self._latest if each[0] is not saved]
-                return saved.alias
-            self.finish_forward()
-            saved.uses += 1
-            self._fetch_from(saved)
+                return saved.alias.detach()  # While this is in use, its storage is not parked.
             assert region.arrival is not None
             values = region.arrival.take(current_stream(region.parked.gpu))
             if all(each.uses >= saved.uses for each in region.saved):

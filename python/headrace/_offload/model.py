@@ -150,7 +150,7 @@ def restore_model(model: Any, device: int) -> None:
         for tensor in names_by_tensor(model):
             if isinstance(tensor, OffloadedTensor):
                 tensor.as_parameter(None)  # Takes over a change of `requires_grad`.
-                values[tensor] = Move(tensor.values(), device).run()
+                values[tensor] = Move(tensor.on_gpu(), device).run()
             else:
                 values[tensor] = Move(
                     tensor.detach() if isinstance(tensor, FetchedParameter) else tensor, device

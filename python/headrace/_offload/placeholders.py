@@ -1,7 +1,7 @@
 """What an offloaded module holds in place of its parameters.
 
-Reading `module.weight` gives an ordinary parameter on the GPU, so every operator runs as it would
-in a resident model. Hooks or a tensor subclass would turn some of PyTorch's fused paths off.
+Reading `module.weight` gives a parameter with memory on the GPU, so every operator runs as it would
+in a resident model. Hooks or a `__torch_function__` would turn some of PyTorch's fused paths off.
 Listing the parameters gives placeholders instead, so that it fetches nothing.
 """
 
@@ -56,7 +56,7 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
         originals = {}
 
         def fetch(placeholder: OffloadedTensor) -> Any:
-            fetched = placeholder.values()
+            fetched = placeholder.on_gpu()
             if may_write:
                 fetched.data_ptr()  # The weight then counts as written.
             originals[id(fetched)] = placeholder
@@ -67,13 +67,13 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
         return originals.get(id(result), result)
 
     @uncompiled
-    def values(self) -> Any:
+    def on_gpu(self) -> Any:
         """Returns the weight as a plain tensor on the GPU."""
         schedule, weight = self._offloaded
         return schedule.take(weight).detach()
 
     def host_copy(self) -> Any:
-        return Move(self.values(), HOST, copy=True).run()
+        return Move(self.on_gpu(), HOST, copy=True).run()
 
     @uncompiled
     def as_parameter(self, place: object) -> Any:
@@ -110,13 +110,13 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
         raise RuntimeError(_NO_MEMORY)
 
     def tolist(self) -> Any:
-        return self.values().tolist()
+        return self.on_gpu().tolist()
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
         return f"OffloadedTensor(shape={tuple(self.shape)}, dtype={self.dtype})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return self._as_own_kind(self.values().clone())
+        return self._as_own_kind(self.on_gpu().clone())
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._as_own_kind(self.host_copy()).__reduce_ex__(protocol)

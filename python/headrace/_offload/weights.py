@@ -23,7 +23,7 @@ from .tensors import (
     storage_users,
 )
 
-# The most that is fetched ahead of its use. Half as much is kept after its use.
+# Weights are fetched ahead of their use until they pass this size. Half as much is kept after use.
 _MOST_AHEAD_BYTES = 128 * 2**20
 
 

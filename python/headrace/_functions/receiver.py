@@ -23,8 +23,8 @@ class Receiver:
     a thread. A `Receiver` poses as such a thread, so that PyTorch stops it before the workers.
     """
 
-    def __init__(self, results: Any) -> None:
-        self._results = results
+    def __init__(self, results: Any, workers: list[Any]) -> None:
+        self._results, self._workers = results, workers
         # Each received tensor holds a file descriptor, so this holds only one batch, or one error.
         self._received: queue.SimpleQueue[Any] = queue.SimpleQueue()
         # An item here wakes the thread. Unlike a semaphore, that stays right after Ctrl-C.
@@ -39,7 +39,7 @@ class Receiver:
         """Starts a receiver in place of the iterator's queues, unless the iterator has a thread."""
         if hasattr(iterator, "_pin_memory_thread"):
             return
-        receiver = cls(iterator._data_queue)
+        receiver = cls(iterator._data_queue, iterator._workers)
         receiver._thread.start()
         _receivers.add(receiver)
         iterator._data_queue = iterator._worker_result_queue = receiver
@@ -71,10 +71,18 @@ class Receiver:
         self._wake.put(None)
         if not isinstance(result, Exception):
             return result
+        if isinstance(result, (EOFError, ConnectionError)):
+            self._wait_for_dying_worker()
         try:
             raise result
         finally:
             del result  # A cycle through the traceback would keep the workers alive.
+
+    def _wait_for_dying_worker(self) -> None:
+        """Its connection breaks before its exit shows, and only then would PyTorch blame it."""
+        by_sentinel: dict[Any, Any] = {each.sentinel: each for each in self._workers}
+        for sentinel in multiprocessing.connection.wait(list(by_sentinel), timeout=1):
+            by_sentinel[sentinel].join(1)
 
     def set(self) -> None:
         """Tells the thread to stop."""

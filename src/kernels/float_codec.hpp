@@ -202,7 +202,7 @@ class float_codec {
     for_each_number(block, samples, [&](unsigned n) {
       // The offset varies, so that data in columns is sampled fairly.
       const unsigned index = ((n * count) + (n * 203 % samples * count / samples)) / samples;
-      const auto value = load<Value>(values.address + (index * sizeof(Value)));
+      const auto value = std::uint32_t{load<Value>(values.address + (index * sizeof(Value)))};
       if (value != 0) fetch_and_add(histogram.counts[(value >> (is_wide ? 23U : 7U)) & 0xFFU], 1U);
     });
     histogram.compute(block, symbols);

@@ -117,7 +117,7 @@ class Parked:
         # The outline is the nest with the stand-ins. Unlike `nest`, it keeps no source alive.
         self._outline = nest.rebuild([stand_ins[n] for n in range(len(stand_ins))])
         self._index_of = {id(each): n for n, each in stand_ins.items()}
-        self._stand_ins = stand_ins
+        self._stand_ins = stand_ins  # While they live, no other object gets one of their ids.
         if not all(id(each) in self._index_of for each in Nest(self._outline).leaves):
             raise TypeError("x has a container that copies its arrays; park them in a dict")
 

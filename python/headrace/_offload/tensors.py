@@ -90,14 +90,17 @@ class Arrival:
     """One parked tensor, on its way back on the background stream."""
 
     def __init__(self, tensor: Any, gpu: int, home: int) -> None:
-        self.tensor, self._gpu, self._home = tensor, gpu, home
+        self.tensor, self._gpu = tensor, gpu
         self._done: _core.Event | None = None
         self._awaited_by: set[int] = set()  # The arrivals of one call share this set and the event.
         self.streams = {home}  # The streams that may use the tensor. The allocator knows them.
 
     @classmethod
     def of_each(cls, parked: Sequence[ParkedTensors]) -> list["Arrival"]:
-        """Starts to fetch single tensors of one GPU. If it is full, only the first ones."""
+        """Starts to fetch the one tensor of each of `parked`, which are all of one GPU.
+
+        If that GPU runs out of memory, the result has only the first tensors, which did fit.
+        """
         gpu = parked[0].gpu
         home, background = current_stream(gpu), background_stream(gpu)
         arrivals: list[Arrival] = []

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from .._ordering import record_event
+from .switches import listen_for_switches
 from .tensors import (
     EMULATED,
     Arrival,
@@ -107,17 +108,22 @@ class Weight:
         if self._refusal is None and self.fetched.requires_grad:
             self._refusal = self.fetched.register_hook(refuse_gradient)
 
+    def is_held(self) -> bool:
+        """Whether the program refers to the GPU's copy, or to a view of it."""
+        if self.fetched is None:
+            return False
+        storage = self.fetched.untyped_storage()
+        is_shared = storage_users(storage) != 1 + (storage is self._storage)
+        return is_shared or self._references() != self._unshared_references
+
     def try_release(self) -> bool:
         """Frees the GPU's copy, unless the program still refers to it. Parks any change first."""
+        if self.is_held():
+            return False
         if self.fetched is not None:
-            storage = self.fetched.untyped_storage()
-            has_own_memory = storage is self._storage
-            is_shared = storage_users(storage) != 1 + has_own_memory
-            if is_shared or self._references() != self._unshared_references:
-                return False
             if (
                 self._was_written
-                or not has_own_memory
+                or self.fetched.untyped_storage() is not self._storage
                 or may_be_written(self._values)
                 or self.fetched._version != self._version  # It also counts a change of layout.
             ):
@@ -166,6 +172,7 @@ class Schedule:
         # The weights that are no longer recent, but to which the program still refers.
         self._in_use: collections.deque[Weight] = collections.deque()
         self.lock = threading.RLock()
+        listen_for_switches(self)
 
     def take(self, weight: Weight, place: Hashable = None) -> Any:
         """Returns the weight on the GPU. Without a `place`, nothing is fetched ahead."""
@@ -190,6 +197,17 @@ class Schedule:
                 if not was_expected or 2 * sum(self._ahead.values()) < self._ahead_bytes:
                     self._fetch_ahead(place)
             return fetched
+
+    def stream_switched(self) -> None:
+        """Readies the weights that the program holds for the new stream, on which it may use them.
+
+        That stream waits for their arrival, and their memory is not reused before it is done.
+        """
+        with self.lock:
+            held = [each for each in (*self._recent, *self._in_use) if each.is_held()]
+            if held and not is_capturing():
+                for weight in held:
+                    weight.take()
 
     def _release_old(self, new_bytes: int) -> None:
         torch.clear_autocast_cache()  # It would keep each weight and its cast until its block ends.

@@ -458,7 +458,7 @@ def test_only_the_weights_that_are_held_go_along_to_a_new_stream(models, monkeyp
     hr.offload(model)
     weights = [next(each.parameters())._offloaded[1] for each in model.layers]
     held = [model.layers[1].weight, model.layers[2].weight[3].data]
-    model.layers[3].weight
+    _ = model.layers[3].weight
     taken = []
     for n, weight in enumerate(weights):
         monkeypatch.setattr(weight, "take", lambda n=n: taken.append(n))

@@ -50,16 +50,26 @@ def refuse_tracing(function: str) -> None:
         )
 
 
+@functools.cache
+def _frame_callback_query() -> Callable[[], object]:
+    """Returns a function that gives None unless `torch.compile` is watching this thread's calls."""
+    return getattr(sys.modules["torch"]._C._dynamo.eval_frame, "get_eval_frame_callback", object)
+
+
 def uncompiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Makes `torch.compile` break its graph around `function`, without importing PyTorch."""
-    disabled: list[Callable[Arguments, Result]] = []
+    disabled: Callable[Arguments, Result] | None = None
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        nonlocal disabled
         if "torch._dynamo" not in sys.modules:
             return function(*args, **kwargs)
-        if not disabled:
-            disabled.append(sys.modules["torch"].compiler.disable(function))
-        return disabled[0](*args, **kwargs)
+        torch: Any = sys.modules["torch"]
+        # Outside compiled code, PyTorch's wrapper would only slow a tiny copy.
+        if not torch.compiler.is_dynamo_compiling() and _frame_callback_query()() is None:
+            return function(*args, **kwargs)
+        disabled = disabled or torch.compiler.disable(function)
+        return disabled(*args, **kwargs)
 
     return call

@@ -194,6 +194,17 @@ def test_torch_func_sees_through_a_move(transform):
     assert torch.equal(found, transform(lambda x: x.to(GPU).square().sum())(x))
 
 
+def test_a_first_call_from_compiled_code_gives_no_warning():
+    script = """
+import warnings, torch, headrace as hr
+step = torch.compile(lambda x: hr.to_host(hr.to_device(x + 1)) * 2, backend="eager")
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always", UserWarning)
+    print(step(torch.ones(1)).item(), [each for each in caught if each.category is UserWarning])
+"""
+    assert python(script).stdout == "4.0 []\n"
+
+
 def test_a_compiled_function_moves_each_input():
     layer = torch.nn.Identity()
     step = torch.compile(

@@ -148,7 +148,8 @@ TEST_P(Async, NeedsNoHelpFromItsCallerEvenWithOneThread) {
 }
 
 TEST(Stalled, StreamQueuesAnyNumberOfCopiesOnOneLane) {
-  constexpr std::size_t count = 60;
+  const std::size_t count =
+      behind_wddm() ? 20 : 60;  // Host functions fill a stream's queue sooner.
   constexpr std::size_t size = 100'001;
   hr::engine engine(small_rings());
   const hr::stream stream;

@@ -23,7 +23,7 @@ from .tensors import (
     pytorch,
     storage_users,
 )
-from .writes import may_be_written, watch_for_writes
+from .writes import may_be_written, prepare_watching, watch_for_writes
 
 # Weights are fetched ahead of their use until they pass this size. Half as much is kept after use.
 _MOST_AHEAD_BYTES = 128 * 2**20
@@ -99,9 +99,11 @@ class Weight:
 
     def share_requires_grad(self) -> None:
         """Passes a change of `requires_grad` on, from `fetched` to the placeholder or back."""
-        if (owner := self.owner) is not None:
-            if self.fetched.requires_grad != self._requires_grad:
-                owner.requires_grad = self.fetched.requires_grad
+        if (owner := self.owner) is None:
+            return
+        if self.fetched.requires_grad != self._requires_grad:
+            owner.requires_grad = self._requires_grad = self.fetched.requires_grad
+        elif owner.requires_grad != self._requires_grad:
             self.fetched.requires_grad = self._requires_grad = owner.requires_grad
 
     def refuse_gradients(self) -> None:
@@ -172,6 +174,7 @@ class Schedule:
         # The weights that are no longer recent, but to which the program still refers.
         self._in_use: collections.deque[Weight] = collections.deque()
         self.lock = threading.RLock()
+        prepare_watching()
         listen_for_switches(self)
 
     def take(self, weight: Weight, place: Hashable = None) -> Any:

@@ -18,9 +18,13 @@ _BELOW_BACKEND_SELECT = torch._C._dispatch_keyset_full_after(torch._C.DispatchKe
 _intercepting = threading.Lock()
 
 
-def watch_for_writes(tensor: Any) -> None:
+def prepare_watching() -> None:
+    """Must precede the first `watch_for_writes`."""
     with _intercepting:
         _intercept_list_operators()
+
+
+def watch_for_writes(tensor: Any) -> None:
     tensor._lazy_clone()
 
 

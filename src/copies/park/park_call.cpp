@@ -93,12 +93,13 @@ void park_call::fetch(const std::shared_ptr<parked_data>& data) {
     if (scope_.ctx().primary) channel_ = lot_->channels().acquire(scope_, stream_);
   }
   run(data, [&] {
-    const bool has_arrived = device.reached(data->stored.get());
+    const bool has_arrived = data->is_trimmed() || device.reached(data->stored.get());
     stream_handle reader = channel_ ? channel_->stream() : stream_;
     if (!has_arrived) device.wait_event(data->stored.get(), reader);
     if (data->parcels.empty()) copy_unpacked(*data, direction::upload);
-    for (const parcel& each : data->parcels) unpack(*data, each, has_arrived);
-    return record_event(scope_, stream_);
+    shared_event done;
+    for (const parcel& each : data->parcels) done = unpack(*data, each, has_arrived);
+    return done ? done : record_event(scope_, stream_);
   });
 }
 
@@ -144,7 +145,7 @@ void park_call::pack(parked_data& data, const parcel& next) {
 
 /// The kernel reads from the host whatever no DMA has brought: the overflow of a parcel whose size
 /// is not known yet, and without a channel the whole parcel.
-void park_call::unpack(const parked_data& data, const parcel& next, bool has_arrived) {
+shared_event park_call::unpack(const parked_data& data, const parcel& next, bool has_arrived) {
   parcel_task common = task_for(next, next.body.on_device(), next.overflow.on_device());
   if (channel_) {
     const std::size_t bytes = has_arrived ? next.bytes() : next.body_bytes;
@@ -162,7 +163,9 @@ void park_call::unpack(const parked_data& data, const parcel& next, bool has_arr
   for (const parcel_task& task : plan_launches(next.plan, common, data.arrays, layouts_)) {
     kernels_->unpack_parcel(task, stream_);
   }
-  if (channel_) channel_->end_parcel(record_event(scope_, stream_));
+  shared_event done = record_event(scope_, stream_);
+  if (channel_) channel_->end_parcel(done);
+  return done;
 }
 
 void park_call::copy_unpacked(const parked_data& data, direction dir) {

@@ -22,7 +22,8 @@ class park_call {
 
  private:
   void pack(parked_data& data, const parcel& next);
-  void unpack(const parked_data& data, const parcel& next, bool has_arrived);
+  /// Returns the last event of the parcel's work.
+  shared_event unpack(const parked_data& data, const parcel& next, bool has_arrived);
   /// Runs `queue`, which returns the last event of its work, and enters that work in the lot.
   template <class Queue>
   void run(const std::shared_ptr<parked_data>& data, const Queue& queue);

@@ -40,7 +40,7 @@ void parked_data::begin_use() noexcept {
 
 void parked_data::end_use() noexcept {
   const std::scoped_lock lock(mutex_);
-  if (--uses_ != 0 || std::exchange(trimmed_, true)) return;
+  if (--uses_ != 0 || trimmed_.exchange(true)) return;
   for (parcel& each : parcels) {
     const std::size_t bytes = each.bytes();
     lot->predictor().note(each.plan, bytes);

@@ -40,6 +40,8 @@ struct parked_data {
   void begin_use() noexcept;
   /// After the last use, the memory that the parcels have not needed is freed.
   void end_use() noexcept;
+  /// Whether that memory has been freed. The values are then known to have reached the host.
+  [[nodiscard]] bool is_trimmed() const noexcept { return trimmed_; }
 
   std::shared_ptr<parking_lot> lot;
   std::vector<parked_array> arrays;
@@ -52,7 +54,7 @@ struct parked_data {
   std::unique_ptr<std::atomic<std::size_t>, subtract_bytes> counted_;
   std::mutex mutex_;
   int uses_ = 0;
-  bool trimmed_ = false;
+  std::atomic<bool> trimmed_{false};
 };
 
 }  // namespace headrace::detail

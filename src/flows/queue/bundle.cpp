@@ -181,10 +181,11 @@ std::size_t bundle::list_outputs() noexcept {
   return close_group();
 }
 
-void bundle::hand_over(mpsc_queue& finished) noexcept {
-  for (const member& each : members_) finished.put(*each.taken);
+job_list bundle::release_jobs() noexcept {
+  job_list ended;
+  for (const member& each : members_) ended.push_back(*each.taken);
   members_.clear();
-  finished.wakeup.notify();
+  return ended;
 }
 
 }  // namespace headrace::detail

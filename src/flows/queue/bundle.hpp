@@ -39,7 +39,8 @@ class bundle {
   [[nodiscard]] bool returned() noexcept { return stream_.ended(); }
   /// Call once `returned`. Returns how many groups of host copies deliver the outputs.
   std::size_t list_outputs() noexcept;
-  void hand_over(mpsc_queue& finished) noexcept;
+  /// Returns the jobs, which have ended, and leaves the bundle empty.
+  job_list release_jobs() noexcept;
 
  private:
   void add_host_copy(void* dst, const void* src, std::size_t size) noexcept;

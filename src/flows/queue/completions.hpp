@@ -34,17 +34,7 @@ class completions {
     calling_ = start_service_thread(queue_, place, [this] { serve(to_call_, &completions::call); });
   }
 
-  mpsc_queue finished;
-  first_failure callback_failure;
-
- private:
-  void serve(mpsc_queue& inbox, void (completions::*end)(job&) noexcept) noexcept {
-    while (!stopping_) {
-      inbox.wakeup.await([&] { return !inbox.empty() || stopping_; }, worker_pool::spin_time);
-      for (job_list jobs = inbox.take(); !jobs.empty();) (this->*end)(jobs.pop_front());
-    }
-  }
-
+  /// Does on the calling thread what `finished` would have done on another.
   /// A job counts against the capacity until its callback is called, which bounds the backlog.
   void wake(job& ended) noexcept {
     ended.holds_capacity = ended.has_completion();
@@ -54,6 +44,17 @@ class completions {
     } else {
       to_call_.put(ended);
       to_call_.wakeup.notify();
+    }
+  }
+
+  mpsc_queue finished;
+  first_failure callback_failure;
+
+ private:
+  void serve(mpsc_queue& inbox, void (completions::*end)(job&) noexcept) noexcept {
+    while (!stopping_) {
+      inbox.wakeup.await([&] { return !inbox.empty() || stopping_; }, worker_pool::spin_time);
+      for (job_list jobs = inbox.take(); !jobs.empty();) (this->*end)(jobs.pop_front());
     }
   }
 

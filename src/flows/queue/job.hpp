@@ -10,6 +10,7 @@
 
 #include <headrace/queue.hpp>
 
+#include "cpu/scattered_copy.hpp"
 #include "engine/pending_writes.hpp"
 #include "threads/event_count.hpp"
 
@@ -44,6 +45,12 @@ class job final : public pending_write::subscriber {
   std::exception_ptr failure;
   write_list earlier_writes;        ///< Pending writes to the job's arrays, which it must wait for.
   mpsc_queue* resume_in = nullptr;  ///< Where the job goes after a write that it subscribed to.
+
+  /// Starts to load the job, which is in the cache of the thread that held it last.
+  void prefetch() const noexcept {
+    detail::prefetch(reinterpret_cast<const std::byte*>(this), sizeof *this);
+    if (body) detail::prefetch(reinterpret_cast<const std::byte*>(body.get()), 2 * line_bytes);
+  }
 
   /// For the submitter: fills in `earlier_writes`, and lists the job's outputs as pending writes.
   void order_by_memory();
@@ -117,16 +124,20 @@ class job_list {
 class mpsc_queue {
  public:
   /// After the last of several `put`s, call `wakeup.notify()`.
-  void put(job& sent) noexcept {
-    sent.next = latest_.load(std::memory_order_relaxed);
-    while (!latest_.compare_exchange_weak(sent.next, &sent)) {
-    }
+  void put(job& sent) noexcept { put_chain(sent, sent); }
+  /// Takes the contended cache line only once. `sent` must not be empty.
+  void put(job_list sent) noexcept {
+    job& oldest = sent.front();
+    job_list newest_first;
+    while (!sent.empty()) newest_first.push_front(sent.pop_front());
+    put_chain(newest_first.front(), oldest);
   }
 
   [[nodiscard]] bool empty() const noexcept { return latest_ == nullptr; }
   [[nodiscard]] job_list take() noexcept {
     job_list in_order;
     for (job* at = empty() ? nullptr : latest_.exchange(nullptr); at != nullptr;) {
+      at->prefetch();
       in_order.push_front(*std::exchange(at, at->next));
     }
     return in_order;
@@ -135,6 +146,12 @@ class mpsc_queue {
   alignas(128) event_count wakeup;
 
  private:
+  void put_chain(job& newest, job& oldest) noexcept {
+    oldest.next = latest_.load(std::memory_order_relaxed);
+    while (!latest_.compare_exchange_weak(oldest.next, &newest)) {
+    }
+  }
+
   alignas(128) std::atomic<job*> latest_{nullptr};
 };
 

@@ -76,8 +76,6 @@ void queue_core::run_submit_thread() noexcept {
     if (!busy) loops_.release_workers();
     const auto limit = busy ? nap : large_.trim();
     inbox_.wakeup.sleep_unless([this] { return !inbox_.empty() || stopping_; }, limit);
-    // After an idle time, wake the futures' thread now, so that it is running when the job ends.
-    if (!busy) completions_.finished.wakeup.notify();
   }
 }
 
@@ -186,12 +184,21 @@ bool queue_core::advance_bundle(std::size_t nth) noexcept {
     start_copying(nth, each.list_outputs());
     now = phase::emptying;
   } else if (now == phase::emptying && loops_.done(nth)) {
-    each.hand_over(completions_.finished);
     now = phase::free;
+    report_ends(each.release_jobs());
   } else {
     return false;
   }
   return true;
+}
+
+void queue_core::report_ends(job_list ended) noexcept {
+  if (ended.front().next == nullptr && !busy() && waiting_.empty() && inbox_.empty()) {
+    completions_.wake(ended.front());  // No other job is delayed, and this one ends sooner.
+    return;
+  }
+  completions_.finished.put(ended);
+  completions_.finished.wakeup.notify();
 }
 
 void queue_core::start_copying(std::size_t nth, std::size_t groups) noexcept {

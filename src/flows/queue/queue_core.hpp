@@ -54,6 +54,7 @@ class queue_core {
   [[nodiscard]] bool busy() const noexcept;
   bool advance_bundles() noexcept;
   bool advance_bundle(std::size_t nth) noexcept;
+  void report_ends(job_list ended) noexcept;
   void start_copying(std::size_t nth, std::size_t groups) noexcept;
   [[nodiscard]] std::size_t count(phase wanted) const noexcept;
 

@@ -163,3 +163,13 @@ def test_the_gpu_holds_only_what_is_in_flight(monkeypatch):
     y.sum().backward()
     assert torch.cuda.max_memory_allocated() - before < 48 * MIB
     assert x.grad is not None
+
+
+def test_one_result_of_the_call_serves_any_number_of_steps():
+    x = torch.rand(100, 100, device=GPU, requires_grad=True)
+    offloading = hr.offload_activations()
+    for _ in range(2):
+        with offloading, offloading:
+            loss = (x + 1).sin().sum()
+        assert hr.stats().parked_bytes >= x.nbytes
+        assert torch.equal(torch.autograd.grad(loss, x)[0], (x + 1).cos())

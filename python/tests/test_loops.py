@@ -162,6 +162,7 @@ def test_map_chunks_gives_all_chunks_one_layout_and_trims_a_device_array(monkeyp
     same(hr.map_chunks(note_order, x, halo=np.uint8(2), chunk_bytes=600), x)
     assert len(orders) == 1
     assert hr.map_chunks(note_order, x[:0], halo=2).shape == (0, 5, 3)
+    assert hr.map_chunks(lambda x: x + x[3], x[:0], halo=2, like="torch").shape == (0, 5, 3)
 
 
 def test_a_halo_waits_for_a_download_into_its_input():

@@ -5,17 +5,22 @@ import copy
 import ctypes
 import gc
 import io
+import itertools
+import linecache
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
-from support import GPU, MIB, on_gpu, pause, python, real_gpu
+from support import EMULATED, GPU, MIB, on_gpu, pause, python, real_gpu, side_stream
 from test_load import assert_same_tensors
 from torch import nn
 from torch.nn.utils import prune
 
 import headrace as hr
+from headrace._offload.schedule import Schedule
 
 WIDTH = 256
 
@@ -458,7 +463,7 @@ def test_only_the_weights_that_are_held_go_along_to_a_new_stream(models, monkeyp
     hr.offload(model)
     weights = [next(each.parameters())._offloaded[1] for each in model.layers]
     held = [model.layers[1].weight, model.layers[2].weight[3].data]
-    _ = model.layers[3].weight
+    assert model.layers[3].weight.numel()
     taken = []
     for n, weight in enumerate(weights):
         monkeypatch.setattr(weight, "take", lambda n=n: taken.append(n))
@@ -466,6 +471,161 @@ def test_only_the_weights_that_are_held_go_along_to_a_new_stream(models, monkeyp
         assert sorted(taken) == [1, 2]
         held.pop(), taken.clear()
     assert taken == [1]
+
+
+def test_a_stream_switch_leaves_the_mark_that_detects_writes_alone(models, monkeypatch):
+    """Any thread may switch, while another writes to the weight."""
+    model, side = models[0], torch.Stream(GPU)
+    hr.offload(model)
+    weight = model.layers[1].weight
+    with monkeypatch.context() as patch:
+        if EMULATED:
+            other = side_stream()
+            patch.setattr("headrace._offload.weights.current_stream", lambda _: other)
+        patch.setattr(torch.Tensor, "data_ptr", lambda _: pytest.fail("this clears the mark"))
+        with side:
+            pass
+    assert torch._C._is_cow_tensor(weight)
+
+
+def run_all_layers(model):
+    for layer in model.layers:
+        assert layer.weight.numel()
+
+
+@pytest.mark.parametrize(
+    "view", [lambda w: w[:100], lambda w: w[100:], lambda w: w.T, lambda w: w.view(torch.int32)]
+)
+def test_a_weight_may_become_a_view_of_itself(models, view):
+    model, twin = (each.requires_grad_(False) for each in models)
+    handle = hr.offload(model)
+    for each in models:
+        each.layers[1].weight.data = view(each.layers[1].weight.data)
+    run_all_layers(model)
+    assert torch.equal(model.layers[1].weight, twin.layers[1].weight)
+    handle.remove(0)
+    assert torch.equal(model.layers[1].weight, twin.layers[1].weight)
+
+
+def test_a_weight_lasts_while_its_storage_is_held(models):
+    model, _ = models
+    hr.offload(model)
+    storage = model.layers[1].weight.untyped_storage()
+    run_all_layers(model)
+    storage.fill_(0)
+    del storage
+    run_all_layers(model)
+    assert not model.layers[1].weight.any()
+
+
+def test_each_side_keeps_its_changes_to_a_weights_attributes(models):
+    model, _ = models
+    handle = hr.offload(model)
+    listed = next(model.layers[1].parameters())
+    listed.changed = listed.deleted = 1
+    model.layers[1].weight.added = listed.changed = 2
+    del model.layers[1].weight.deleted
+    run_all_layers(model)
+    assert vars(model.layers[1].weight) == {"changed": 2, "added": 2}
+    model.layers[1].weight.added = 3
+    handle.remove()
+    assert vars(listed) == {"changed": 2, "added": 3}
+
+
+def test_a_tensor_that_took_a_placeholders_storage_raises(models):
+    model, twin = models
+    hr.offload(model)
+    twin.head.weight.data = model.state_dict()["head.weight"]
+    with pytest.raises(RuntimeError, match="no memory of its own"):
+        torch.equal(twin.head.weight, model.head.weight)
+
+
+def test_a_fetched_weight_is_a_plain_parameter(models):
+    model, twin = models
+    hr.offload(model)
+    assert torch.equal(nn.Parameter(model.head.weight), twin.head.weight)
+
+
+def test_a_model_may_be_offloaded_and_restored_under_autocast(models):
+    model, twin = hr.move_(models[0]), models[1]
+    x = torch.ones(WIDTH, device=GPU)
+    with torch.autocast(x.device.type):
+        expected = model.layers[1](x)
+        handle = hr.offload(model)
+        assert torch.equal(model.layers[1](x), expected)
+        handle.remove()
+    assert_same_tensors(model.state_dict(), twin.state_dict())
+
+
+def test_empty_cache_frees_the_weights_that_autograd_held():
+    model = Model().requires_grad_(False)
+    hr.offload(model)
+    x = torch.ones(WIDTH, device=GPU, requires_grad=True)
+    nn.Sequential(*model.layers)(x).sum().backward()
+    held = model.layers[1].weight
+    hr.empty_cache()
+    assert fetched_bytes(model) == held.nbytes
+
+
+def test_a_change_that_cannot_be_parked_stays_on_the_gpu(models, tokens, monkeypatch):
+    def refuse(*_):
+        raise MemoryError
+
+    model, twin = models
+    handle = hr.offload(model)
+    monkeypatch.setattr("headrace._offload.weights.ParkedTensors", refuse)
+    for each in models:
+        each.layers[1].weight.mul_(2)
+    assert torch.equal(model(tokens), twin(tokens))
+    handle.remove(0)
+    assert_same_tensors(model.state_dict(), twin.state_dict())
+
+
+def test_ctrl_c_at_any_line_of_a_fetch_leaves_the_model_usable():
+    def interrupt(frame, event, _):
+        if "/_offload/" not in frame.f_code.co_filename:
+            return None
+        # Python drops an exception in `__del__`, and handles no signal just before an unlocking.
+        is_safe = frame.f_code.co_name != "__del__" and "with " not in source_line(frame)
+        if event == "line" and is_safe and next(lines) == stop_at:
+            raise KeyboardInterrupt
+        return interrupt
+
+    def source_line(frame):
+        return linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+
+    twin = hr.move_(nn.Sequential(*(nn.Linear(128, 128) for _ in range(2))).requires_grad_(False))
+    x = torch.ones(128, device=GPU)
+    for stop_at in itertools.count():
+        model, lines = copy.deepcopy(twin), itertools.count()
+        hr.offload(model)
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.settrace(interrupt)
+            model(x)
+            sys.settrace(None)
+            assert stop_at > 50
+            break
+        assert torch.equal(model(x), twin(x))
+        assert not any(each._offloaded[1].is_held() for each in list(model.parameters())[::2])
+
+
+@real_gpu
+def test_record_stream_protects_a_view_of_a_weight(models):
+    model, twin = models
+    hr.offload(model)
+    found, side = torch.zeros(WIDTH, WIDTH, device=GPU), torch.cuda.Stream()
+    for _ in range(2):  # The first launch of a kernel would wait for the stall.
+        found.zero_(), run_all_layers(model)
+        view = model.layers[1].weight.T
+        side.wait_stream(torch.cuda.current_stream())
+        with mock.patch.object(Schedule, "follow_switch"), side:  # As with an extension's stream.
+            torch.cuda._sleep(200_000_000)
+            found.copy_(view)
+        view.record_stream(side)
+        del view
+        run_all_layers(model)
+        torch.cuda.synchronize()
+        assert torch.equal(found, twin.layers[1].weight.T)
 
 
 def test_the_example_runs():

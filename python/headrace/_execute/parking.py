@@ -44,8 +44,10 @@ class _Leaf(NamedTuple):
 
 def _plain_arrays(nest: Nest) -> Arrays:
     if nest.unmovable:
+        opaque = nest.unmovable[0]
         raise TypeError(
-            f"{nest.unmovable[0].path} is an object that cannot be taken apart; park its arrays"
+            f"{opaque.path} is a {type(opaque.value).__name__}, which cannot be taken apart; park "
+            "a list or a dict of its arrays"
         )
     arrays = Arrays(nest.leaves, nest.path)
     for group in arrays.groups:

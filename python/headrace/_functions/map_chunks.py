@@ -66,7 +66,7 @@ def map_chunks(
         raise ValueError(f"chunk_bytes is {chunk_bytes}, and must be positive")
     sources, tables = _inputs(inputs)
     rows = _rows_of(sources, None)
-    halo = checked_halo(halo, boundary, rows)
+    halo = checked_halo(halo, boundary)
     nest = Nest.of_arrays(out, "out")
     outs = host_arrays(nest.leaves, nest.path, None, written=True)
     _check_chunked_outs(outs, sources, rows)

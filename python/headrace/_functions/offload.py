@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import numbers
+import sys
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,9 +31,14 @@ def park(x: Any) -> Parked:
 def empty_cache(device: Any = None) -> None:
     """Frees the pinned memory and the GPU's scratch memory that earlier parks have left for reuse.
 
-    It waits for the queued work of the GPU, which by default is the current one.
+    It also frees the offloaded weights that are on a GPU and not in use. It waits for the queued
+    work of the GPU, which by default is the current one.
     """
-    _core.empty_cache(_frameworks.resolve_gpu(device))
+    gpu = _frameworks.resolve_gpu(device)
+    if schedules := sys.modules.get("headrace._offload.schedule"):
+        for each in schedules.all_schedules():
+            each.release_all()
+    _core.empty_cache(gpu)
 
 
 class Offload:
@@ -77,8 +84,9 @@ def _check_checkpoint(checkpoint: Checkpoint, model: Any) -> None:
         stored = [name for name in names if name in checkpoint.arrays]
         if not stored and saved.intersection(names):
             raise ValueError(
-                f"{checkpoint.path} lacks {names[0]!r}, which the model has; if the checkpoint "
-                "uses other names, load the model on the host, and offload it from there"
+                f"{checkpoint.path} lacks {names[0]!r}, which the model has; tie the weights "
+                "that should be tied, or if the checkpoint uses other names, load the model on the "
+                "host, and offload it from there"
             )
         if not stored and tensor.is_meta:
             raise ValueError(
@@ -128,11 +136,7 @@ def offload(
 
 
 @contextlib.contextmanager
-def offload_activations() -> Iterator[None]:
-    """Parks the tensors that autograd saves within this block, until the backward pass needs them.
-
-    The gradients are the same, bit for bit. The backward pass may run inside or after the block.
-    """
+def _parking_activations() -> Iterator[None]:
     import torch
 
     from .._offload.activations import ActivationStore
@@ -143,6 +147,29 @@ def offload_activations() -> Iterator[None]:
             yield
     finally:
         store.finish_forward()
+
+
+class ActivationOffload(contextlib.ContextDecorator, threading.local):
+    """The result of `offload_activations`. Any thread may enter it, any number of times."""
+
+    def __init__(self) -> None:
+        self._blocks: list[contextlib.AbstractContextManager[None]] = []
+
+    def __enter__(self) -> None:
+        block = _parking_activations()
+        block.__enter__()
+        self._blocks.append(block)
+
+    def __exit__(self, *failure: Any) -> None:
+        self._blocks.pop().__exit__(*failure)
+
+
+def offload_activations() -> ActivationOffload:
+    """Parks the tensors that autograd saves within this block, until the backward pass needs them.
+
+    The gradients are the same, bit for bit. The backward pass may run inside or after the block.
+    """
+    return ActivationOffload()
 
 
 class Sleeper:

@@ -17,9 +17,10 @@ from .placeholders import (
     restore_parameter,
     swap_contents,
 )
+from .schedule import Schedule
 from .sleep import SleepingTensor
 from .tensors import ParkedTensors, current_stream, gpu_of, pytorch
-from .weights import FetchedParameter, Schedule, Weight
+from .weights import Weight
 
 # A smaller parameter stays on the GPU, since a fetch would cost more time than it saves memory.
 _WORTH_OFFLOADING_BYTES = 64 * 2**10
@@ -94,7 +95,7 @@ def _replace(model: Any, values: dict[Any, Any]) -> None:
         if isinstance(tensor, OffloadedTensor):
             restore_parameter(tensor, new)
         elif isinstance(tensor, torch.nn.Parameter) and tensor is not new:
-            if tensor.is_meta or isinstance(tensor, FetchedParameter):
+            if tensor.is_meta:
                 swap_contents(tensor, torch.nn.Parameter(new, requires_grad=False))
             else:
                 tensor.data = new
@@ -122,9 +123,10 @@ def offload_model(model: Any, gpu: int, keep_bytes: int, read: Reader) -> None:
             layouts[tensor] = torch.empty_like(values, device="meta")
             if layouts[tensor].stride() != values.stride():
                 values = Move(values, gpu, copy=True).run()
-            weights[tensor] = Weight(ParkedTensors([values], gpu, current_stream(gpu)))
+            parked = ParkedTensors([values], gpu, current_stream(gpu))
+            weights[tensor] = Weight(names[tensor][0], parked)
             # This frees the memory that was reserved in case the weight would not pack.
-            weights[tensor].parked.wait()
+            parked.wait()
 
         order = []
         for module in model.modules():
@@ -149,16 +151,17 @@ def restore_model(model: Any, device: int) -> None:
     with _outside_autograd():
         for tensor in names_by_tensor(model):
             if isinstance(tensor, OffloadedTensor):
-                tensor.as_parameter(None)  # Takes over a change of `requires_grad`.
                 values[tensor] = Move(tensor.on_gpu(), device).run()
             else:
-                values[tensor] = Move(
-                    tensor.detach() if isinstance(tensor, FetchedParameter) else tensor, device
-                ).run()
+                values[tensor] = Move(tensor, device).run()
         for schedule in {listed.schedule for listed in _fetching_dicts(model)}:
             for weight in schedule.weights:
-                if weight.fetched is not None and weight.owner in values:
-                    weight.fetched.data = values[weight.owner]  # The program may still hold it.
+                if copy := weight.copy:  # The program may still hold it.
+                    copy.allow_gradients()
+                    if (owner := weight.owner) in values:
+                        copy.update_owner(owner)
+                        copy.share_requires_grad(owner)
+                        copy.parameter.data = values[owner]
                 weight.set_owner(None)
         for module in model.modules():
             if isinstance(module._parameters, FetchingParameters):

@@ -13,8 +13,9 @@ from torch.utils._pytree import tree_map_only
 from .._devices import HOST
 from .._execute.move import Move
 from .._tracing import uncompiled
+from .schedule import Schedule
 from .tensors import normal_tensors, pytorch
-from .weights import Schedule, Weight, refuse_gradient
+from .weights import Weight, refuse_gradient
 
 _ALIASES = (torch.ops.aten.detach.default, torch.ops.aten.alias.default)
 _OWN_ATTRIBUTES = ("_offloaded", "_is_param", "_refusal")
@@ -40,6 +41,9 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
             device=pytorch.device(weight.parked.gpu),
         )
         made._offloaded = schedule, weight
+        # `other.data = made` takes the storage, and would otherwise crash at its null pointer.
+        storage = torch.Tensor.untyped_storage(made)
+        torch._C._set_storage_data_ptr_access_error_msg(storage._cdata, _NO_MEMORY)
         return made
 
     @classmethod
@@ -70,7 +74,8 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
     def on_gpu(self) -> Any:
         """Returns the weight as a plain tensor on the GPU."""
         schedule, weight = self._offloaded
-        return schedule.take(weight).detach()
+        with schedule.lock:
+            return schedule.take(weight).parameter.detach()
 
     def host_copy(self) -> Any:
         return Move(self.on_gpu(), HOST, copy=True).run()
@@ -79,11 +84,12 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
     def as_parameter(self, place: object) -> Any:
         schedule, weight = self._offloaded
         with schedule.lock:
-            fetched = schedule.take(weight, place)
-            weight.share_requires_grad()
+            copy = schedule.take(weight, place)
+            if (owner := weight.owner) is not None:
+                copy.share_requires_grad(owner)
             if torch.is_grad_enabled():
-                weight.refuse_gradients()
-            return fetched
+                copy.refuse_gradients(weight.name)
+            return copy.parameter
 
     def user_attributes(self) -> dict[str, Any]:
         return {name: each for name, each in vars(self).items() if name not in _OWN_ATTRIBUTES}
@@ -136,8 +142,10 @@ class FetchingParameters(dict[str, Any]):
         return found.as_parameter(self.place_of(name)) if type(found) is OffloadedTensor else found
 
     def __setitem__(self, name: str, value: Any) -> None:
-        owners = (each.owner for each in self.schedule.weights if each.fetched is value)
-        placeholder = None if value is None else next(owners, None)
+        copies = ((each.owner, each.copy) for each in self.schedule.weights)
+        placeholder = next(
+            (owner for owner, copy in copies if copy and copy.parameter is value), None
+        )
         super().__setitem__(name, value if placeholder is None else placeholder)
 
     def place_of(self, name: str) -> tuple[int, str]:
@@ -150,8 +158,9 @@ class FetchingParameters(dict[str, Any]):
 def swap_contents(parameter: Any, other: Any) -> None:
     """Exchanges the types and the values of two tensors, so that references to them stay valid."""
     other.requires_grad = parameter.requires_grad
-    parameter.__class__, other.__class__ = type(other), type(parameter)
+    torch.clear_autocast_cache()  # Its weak references to parameters would forbid the exchange.
     torch._C._swap_tensor_impl(parameter, other)
+    parameter.__class__, other.__class__ = type(other), type(parameter)
     # The hooks stay with the Python object. Assigning them attaches them to its new contents.
     parameter._backward_hooks = parameter._backward_hooks
     parameter._post_accumulate_grad_hooks = parameter._post_accumulate_grad_hooks
@@ -164,7 +173,7 @@ def make_placeholder(parameter: Any, placeholder: OffloadedTensor) -> None:
     parameter._offloaded, parameter._is_param = offloaded, True
     offloaded[1].set_owner(parameter)
     if parameter.requires_grad:
-        parameter._refusal = parameter.register_hook(refuse_gradient)
+        parameter._refusal = refuse_gradient(parameter, offloaded[1].name)
 
 
 def restore_parameter(placeholder: Any, values: Any) -> None:

@@ -89,11 +89,14 @@ class ParkedTensors:
 class Arrival:
     """One parked tensor, on its way back on the background stream."""
 
+    tensor: Any = None  # It is set last, since `__del__` runs even if Ctrl-C ends `__init__`.
+
     def __init__(self, tensor: Any, gpu: int, home: int) -> None:
-        self.tensor, self._gpu = tensor, gpu
+        self._gpu, self._home = gpu, home
         self._done: _core.Event | None = None
         self._awaited_by: set[int] = set()  # The arrivals of one call share this set and the event.
-        self.streams = {home}  # The streams that may use the tensor. The allocator knows them.
+        self.streams = {home}  # The streams that may use the tensor.
+        self.tensor = tensor
 
     @classmethod
     def of_each(cls, parked: Sequence[ParkedTensors]) -> list["Arrival"]:
@@ -126,11 +129,15 @@ class Arrival:
             assert self._done is not None
             self._done.precede(stream, self._gpu)
             self._awaited_by.add(stream)
-        if stream not in self.streams:
-            pytorch.record_stream([self.tensor], self._gpu, stream)
-            self.streams.add(stream)
+        self.streams.add(stream)
         return self.tensor
 
     def __del__(self) -> None:
-        if not self._awaited_by & self.streams and not sys.is_finalizing():
-            pytorch.record_stream([self.tensor], self._gpu, background_stream(self._gpu))
+        """Tells the allocator of the streams. Any earlier, that would count as a write."""
+        if self.tensor is None or sys.is_finalizing():
+            return
+        if not self._awaited_by & self.streams:
+            self.streams.add(background_stream(self._gpu))
+        for stream in self.streams:
+            if stream != self._home:
+                pytorch.record_stream([self.tensor], self._gpu, stream)

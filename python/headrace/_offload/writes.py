@@ -6,7 +6,6 @@ would miss `.data`, collectives and custom kernels.
 """
 
 import functools
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,13 +14,6 @@ import torch
 from .._tracing import uncompiled
 
 _BELOW_BACKEND_SELECT = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-_intercepting = threading.Lock()
-
-
-def prepare_watching() -> None:
-    """Must precede the first `watch_for_writes`."""
-    with _intercepting:
-        _intercept_list_operators()
 
 
 def watch_for_writes(tensor: Any) -> None:
@@ -34,13 +26,15 @@ def may_be_written(tensor: Any) -> bool:
 
 
 @functools.cache
-def _intercept_list_operators() -> Any:
-    """Makes the `_foreach` operators and the fused optimizers clear the mark too.
+def prepare_watching() -> Any:
+    """Makes some further operators clear the mark. Call it first, and from one thread at a time.
 
-    Their CUDA kernels write through pointers that they obtained for reading. The interception lasts
-    as long as the process, since PyTorch cannot safely end it while another thread is in one.
+    The CUDA kernels of the `_foreach` operators and of the fused optimizers write through pointers
+    that they obtained for reading. `record_stream` would ignore a marked storage. The interception
+    lasts as long as the process, since PyTorch cannot safely end it while another thread is in one.
     """
     library = torch.library.Library("aten", "IMPL")
+    library.impl("record_stream", _clear_mark_and_record, "BackendSelect", with_keyset=True)
     for schema in torch._C._jit_get_all_schemas():
         if not schema.name.startswith(("aten::_foreach_", "aten::_fused_", "aten::_amp_foreach_")):
             continue
@@ -57,13 +51,23 @@ def _intercept_list_operators() -> Any:
     return library
 
 
+def _clear_marks(tensors: Sequence[Any]) -> None:
+    has_storage, is_marked = torch._C._has_storage, torch._C._is_cow_tensor
+    for tensor in tensors:
+        if has_storage(tensor) and is_marked(tensor):
+            tensor.data_ptr()
+
+
+@uncompiled
+def _clear_mark_and_record(keys: Any, tensor: Any, stream: Any) -> None:
+    _clear_marks([tensor])
+    torch.ops.aten.record_stream.default.redispatch(keys & _BELOW_BACKEND_SELECT, tensor, stream)
+
+
 @uncompiled
 def _clear_marks_and_run(
     operator: Any, written: Sequence[int], keys: Any, *arguments: Any, **options: Any
 ) -> Any:
-    has_storage, is_marked = torch._C._has_storage, torch._C._is_cow_tensor
     for position in written:
-        for tensor in arguments[position]:
-            if has_storage(tensor) and is_marked(tensor):
-                tensor.data_ptr()
+        _clear_marks(arguments[position])
     return operator.redispatch(keys & _BELOW_BACKEND_SELECT, *arguments, **options)

@@ -11,13 +11,12 @@ Boundary = Literal["clamp", "zero", "wrap", "symmetric", "reflect"]
 _LARGEST_HALO = 2**30
 
 
-def checked_halo(halo: int, boundary: Boundary, rows: int) -> int:
-    """An array without rows has nothing to fill a halo with."""
+def checked_halo(halo: int, boundary: Boundary) -> int:
     if not (isinstance(halo, numbers.Integral) and 0 <= halo <= _LARGEST_HALO):
         raise ValueError(f"halo is {halo!r}; use one number of rows, from 0 to {_LARGEST_HALO:,}")
     if boundary not in get_args(Boundary):
         raise ValueError(f"boundary is {boundary!r}; use one of {', '.join(get_args(Boundary))}")
-    return int(halo) if rows else 0
+    return int(halo)
 
 
 def _rows_for(first: int, count: int, rows: int, boundary: Boundary) -> Any:
@@ -56,6 +55,9 @@ class Padded:
         self._table, self._rows, self._halo = table, rows, halo
 
         def read(first: int) -> Any:
+            if rows == 0:
+                empty = table[:0]
+                return _library_of(empty).zeros((halo, *empty.shape[1:]), dtype=empty.dtype)
             # An array in a file can be sliced, but not indexed by any list.
             wanted = _rows_for(first, halo, rows, boundary)
             values = table[int(wanted.min()) : int(wanted.max()) + 1][wanted - wanted.min()]

@@ -74,6 +74,7 @@ add_executable(headrace_cli
   bench/harness/batches.cpp
   bench/harness/beside_compute.cpp
   bench/harness/contenders.cpp
+  bench/harness/double_buffers.cpp
   bench/harness/environment.cpp
   bench/harness/files.cpp
   bench/harness/kernels.cpp

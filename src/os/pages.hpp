@@ -6,6 +6,7 @@
 
 #include <headrace/memory.hpp>
 
+#include "base/fail.hpp"
 #include "base/units.hpp"
 
 namespace headrace::detail {
@@ -47,6 +48,12 @@ bool address_space_is_limited() noexcept;
 
 /// The size of the host's memory, or 0 if the system does not say.
 std::size_t host_memory_bytes() noexcept;
+
+inline void refuse_more_than_host_memory(std::size_t bytes_to_pin) {
+  if (const std::size_t total = host_memory_bytes(); total != 0 && bytes_to_pin >= total) {
+    fail(errc::out_of_memory, "cannot pin ", bytes_to_pin, " bytes: the host has only ", total);
+  }
+}
 
 /// Whether the page at `address` is in memory. True also if that cannot be found out.
 bool is_resident(std::size_t address) noexcept;

@@ -27,7 +27,7 @@ struct row_sizes {
       add(all, column.row_bytes);
       add(widest, std::max(column.row_bytes, column.host_row_bytes));
       add(staged, wants_host_slot(column) ? column.row_bytes : 0);
-      add(halos, 2 * column.halo_rows * column.row_bytes);
+      add(halos, column.halo_bytes());
     }
   }
 
@@ -79,9 +79,8 @@ void lay_out(pipeline_plan& plan, std::span<const column_info> columns) {
   plan.columns.clear();
   plan.gpu_slot_bytes = plan.host_slot_bytes = plan.padding_bytes = 0;
   for (const column_info& column : columns) {
-    const std::size_t halo_bytes = 2 * column.halo_rows * column.row_bytes;
     const std::size_t bytes =
-        round_up((plan.chunk_rows * column.row_bytes) + halo_bytes, array_alignment);
+        round_up((plan.chunk_rows * column.row_bytes) + column.halo_bytes(), array_alignment);
     const bool in_slot = plan.pinned ? wants_host_slot(column) : needs_host_slot(column);
     plan.columns.push_back(
         {.gpu_offset = plan.gpu_slot_bytes,
@@ -90,7 +89,7 @@ void lay_out(pipeline_plan& plan, std::span<const column_info> columns) {
          .padding_offset = plan.padding_bytes});
     plan.gpu_slot_bytes += bytes;
     if (in_slot) plan.host_slot_bytes += bytes;
-    plan.padding_bytes += round_up(halo_bytes, array_alignment);
+    plan.padding_bytes += round_up(column.halo_bytes(), array_alignment);
   }
 }
 

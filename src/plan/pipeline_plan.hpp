@@ -32,6 +32,9 @@ struct column_info {
   std::size_t row_bytes = 0;  ///< On the GPU.
   std::size_t host_row_bytes = 0;
   std::size_t halo_rows = 0;
+
+  /// Of one chunk, before and after it.
+  [[nodiscard]] std::size_t halo_bytes() const noexcept { return 2 * halo_rows * row_bytes; }
 };
 
 struct pipeline_info {

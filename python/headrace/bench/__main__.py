@@ -64,7 +64,7 @@ _SWEEP: dict[str, tuple[Any, ...]] = {
     for way in ("up", "down")
 }
 _FILES: dict[str, tuple[Any, ...]] = {
-    "load-cached-2GiB": ("file_cases", "load_cached", "bfloat16", "link", "peer"),
+    "load-cached-2GiB": ("file_cases", "load_cached", "bfloat16", "link", "peer", "framework"),
     "load-cached-4-cores-2GiB": ("file_cases", "load_cached", "bfloat16", "peer"),
     "load-cached-one-core-2GiB": ("file_cases", "load_cached", "bfloat16", "framework"),
     "load-cold-2GiB": ("file_cases", "load_cold"),

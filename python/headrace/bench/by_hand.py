@@ -1,8 +1,9 @@
-"""The baseline "best" of the group "offload": kept pinned buffers, and a side stream."""
+"""The baseline "best": pinned buffers that are kept, `non_blocking`, and side streams."""
 
 import contextlib
+import itertools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -21,6 +22,42 @@ def _upload(pinned: Any, side: Any) -> tuple[Any, Any]:
     with torch.cuda.stream(side):
         made.copy_(pinned, non_blocking=True)
     return made, side.record_event()
+
+
+class DoubleBuffer:
+    """Moves dense tensors through two pinned buffers, which PyTorch's threads fill or empty."""
+
+    def __init__(self, buffer_bytes: int) -> None:
+        self._buffers = hr.pinned_empty((2, buffer_bytes), torch.uint8).unbind()
+
+    def upload(self, tensors: Sequence[Any]) -> list[Any]:
+        results = [torch.empty_like(each, device="cuda") for each in tensors]
+        moved = [torch.cuda.Event(), torch.cuda.Event()]
+        for n, (target, source, buffer) in enumerate(self._pieces(results, tensors)):
+            moved[n % 2].synchronize()
+            target.copy_(buffer.copy_(source), non_blocking=True)
+            moved[n % 2].record()
+        return results
+
+    def download(self, tensors: Sequence[Any]) -> list[Any]:
+        results = [torch.empty_like(each, device="cpu") for each in tensors]
+        arrived = None
+        for target, source, buffer in self._pieces(results, tensors):
+            buffer.copy_(source, non_blocking=True)
+            if arrived:
+                torch.Tensor.copy_(*arrived)
+            torch.cuda.current_stream().synchronize()
+            arrived = target, buffer
+        torch.Tensor.copy_(*arrived)
+        return results
+
+    def _pieces(self, targets: Sequence[Any], sources: Sequence[Any]) -> Iterator[Any]:
+        """Yields each piece's target, source and buffer, as bytes."""
+        buffers, size = itertools.cycle(self._buffers), len(self._buffers[0])
+        for pair in zip(targets, sources, strict=True):
+            pieces = (each.view(-1).view(torch.uint8).split(size) for each in pair)
+            for target, source in zip(*pieces, strict=True):
+                yield target, source, next(buffers)[: len(source)]
 
 
 class StreamedLayers:

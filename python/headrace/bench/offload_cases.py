@@ -84,8 +84,10 @@ class _Peaks:
 
 
 def layers() -> Iterator[Case]:
+    accelerate = importlib.import_module("accelerate")
     tokens, ours, theirs = _tokens(1, 512), llama(), llama()
     size = _size(ours)
+    plain = accelerate.cpu_offload(hr.move_(llama(), "cpu"), torch.device("cuda"))
     with torch.no_grad():
         expected = ours(tokens, use_cache=False).logits
         hr.offload(ours)
@@ -94,6 +96,7 @@ def layers() -> Iterator[Case]:
         )
         contenders = {
             "headrace": lambda _: (ours(tokens, use_cache=False).logits, hr.stats().packed_bytes),
+            "framework": lambda _: (plain(tokens, use_cache=False).logits, size),
             "best": lambda _: (theirs(tokens, use_cache=False).logits, streamed.host_bytes),
         }
         yield _Peaks().case(size, contenders, lambda _, logits: torch.equal(logits, expected))

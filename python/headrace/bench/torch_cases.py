@@ -3,6 +3,7 @@
 On the emulated device the sizes are small, and PyTorch's "GPU" is the CPU.
 """
 
+import functools
 import importlib.util
 import itertools
 import tempfile
@@ -17,6 +18,7 @@ import headrace as hr
 
 from .. import _core
 from .._plan.nest import Nest
+from .by_hand import DoubleBuffer
 from .measure import Case
 
 EMULATED = _core.is_emulated()
@@ -139,9 +141,20 @@ def _one_by_one(tree: Any) -> Any:
     return _each(tree, lambda each: each.to("cuda", non_blocking=True))
 
 
+def _double_buffered(*, up: bool) -> dict[str, Callable[[Any], Any]]:
+    def move(buffer: DoubleBuffer, x: Any) -> Any:
+        tensors = list(x.values()) if isinstance(x, dict) else [x]
+        return buffer.upload(tensors) if up else buffer.download(tensors)
+
+    return {
+        f"best: {size} MiB": functools.partial(move, DoubleBuffer(size * MIB)) for size in (8, 32)
+    }
+
+
 def large_up() -> Iterator[Case]:
     contenders: dict[str, Callable[[Any], Any]] = {
         "headrace": hr.to_device,
+        **_double_buffered(up=True),
         "framework": lambda x: x.cuda(),
         "pinned": lambda x: x.pin_memory().cuda(),
     }
@@ -149,7 +162,11 @@ def large_up() -> Iterator[Case]:
 
 
 def large_down() -> Iterator[Case]:
-    contenders = {"headrace": hr.to_host, "framework": lambda x: x.cpu()}
+    contenders = {
+        "headrace": hr.to_host,
+        **_double_buffered(up=False),
+        "framework": torch.Tensor.cpu,
+    }
     yield download_case(noise(128 * MIB), contenders)._replace(fresh_pages=True)
 
 
@@ -167,9 +184,17 @@ def large_down_out() -> Iterator[Case]:
 
 def model_up(model: str) -> Iterator[Case]:
     inputs = rotating_inputs(_state_dict(model))
-    yield upload_case(
-        inputs, {"headrace": hr.to_device, "framework": _one_by_one, **_tensordict(up=True)}
-    )
+    pinned = [each.pin_memory() for each in inputs[0].values()]
+    contenders = {
+        "headrace": hr.to_device,
+        **_double_buffered(up=True),
+        "best: a buffer for each": lambda x: [
+            buffer.copy_(each).cuda(non_blocking=True)
+            for buffer, each in zip(pinned, x.values(), strict=True)
+        ],
+        "framework": _one_by_one,
+    }
+    yield upload_case(inputs, contenders | _tensordict(up=True))
 
 
 def model_down(model: str) -> Iterator[Case]:

@@ -32,9 +32,7 @@ void unmap_pages::operator()(std::byte* data) const noexcept {
 }
 
 owned_pages map_pages(std::size_t bytes, std::optional<int> numa_node, after_fork /*in_child*/) {
-  if (const std::size_t total = host_memory_bytes(); total != 0 && bytes >= total) {
-    fail(errc::out_of_memory, "cannot pin ", bytes, " bytes: the host has only ", total);
-  }
+  refuse_more_than_host_memory(bytes);
   bytes = round_up(bytes, bytes < huge_page_bytes ? page_bytes : huge_page_bytes);
   return {commit_pages(bytes, numa_node), {.bytes = bytes}};
 }

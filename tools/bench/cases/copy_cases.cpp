@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <future>
+#include <iterator>
 #include <optional>
 
 #include "bench/cases/cases.hpp"
 #include "bench/harness/beside_compute.hpp"
 #include "bench/harness/contenders.hpp"
+#include "bench/harness/double_buffers.hpp"
 #include "common/system.hpp"
 
 namespace bench {
@@ -28,6 +30,15 @@ auto back_to_back(contender_factory contenders, copy_method (*ours)(environment&
     if (all.back().name == "cuda" && bytes >= 1 * MiB) all.back().max_rounds = 2;
     return env.compare(all, timing);
   };
+}
+
+/// Like `uploaders` or `downloaders`, with the baseline "best" too.
+template <bool Upload>
+std::vector<contender> with_best(environment& env, workload work, const copy_method& ours) {
+  auto all = double_buffered(env, Upload, work, hr::stats(env.device.gpu).threads);
+  const auto usual = (Upload ? uploaders : downloaders)(env, work, ours);
+  all.insert(all.end(), usual.begin(), usual.end());
+  return all;
 }
 
 copy_method headrace_async(environment& env) {
@@ -156,8 +167,9 @@ case_body upload_on_cores(int count) {
   return [count](environment& env, std::size_t bytes) {
     const auto bound = tools::bind_to_few_cores(count);
     std::optional<hr::engine> engine;
-    return env.compare(uploaders(env, {.bytes = bytes}, upload_through(env, engine)),
-                       {.rounds = 5});
+    auto all = uploaders(env, {.bytes = bytes}, upload_through(env, engine));
+    std::ranges::move(double_buffered(env, true, {.bytes = bytes}, count), std::back_inserter(all));
+    return env.compare(all, {.rounds = 5});
   };
 }
 
@@ -202,8 +214,8 @@ std::vector<bench_case> copy_cases() {
   const auto up = back_to_back(uploaders, headrace_upload);
   const auto down = back_to_back(downloaders, headrace_download);
   return {
-      {"copy", "upload-1GiB", 1 * GiB, up},
-      {"copy", "download-1GiB", 1 * GiB, down},
+      {"copy", "upload-1GiB", 1 * GiB, back_to_back(with_best<true>, headrace_upload)},
+      {"copy", "download-1GiB", 1 * GiB, back_to_back(with_best<false>, headrace_download)},
       {"copy", "upload-64MiB", 64 * MiB, up},
       {"copy", "download-64MiB", 64 * MiB, down},
       {"copy", "upload-16MiB", 16 * MiB, up},

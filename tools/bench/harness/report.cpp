@@ -49,7 +49,8 @@ void print_timed(const std::string& name, std::size_t bytes, const measurement& 
   for (const auto& [side, peak] : result.peak_bytes) {
     remark += fmt::format("; {} MiB on the {}", peak / tools::MiB, side);
   }
-  for (const auto& [baseline, words] : {std::pair("hand", "a tuned pipeline on pinned memory"),
+  for (const auto& [baseline, words] : {std::pair("best", "threads with pinned buffers"),
+                                        std::pair("hand", "a tuned pipeline on pinned memory"),
                                         std::pair("kept", "a pipeline that is kept"),
                                         std::pair("slowest", "the slowest stage alone")}) {
     if (!result.seconds.contains(baseline)) continue;

@@ -41,14 +41,13 @@ class DoubleBuffer:
 
     def download(self, tensors: Sequence[Any]) -> list[Any]:
         results = [torch.empty_like(each, device="cpu") for each in tensors]
-        arrived = None
+        arrived, destination = self._buffers[0][:0], self._buffers[0][:0]
         for target, source, buffer in self._pieces(results, tensors):
             buffer.copy_(source, non_blocking=True)
-            if arrived:
-                torch.Tensor.copy_(*arrived)
+            destination.copy_(arrived)
             torch.cuda.current_stream().synchronize()
-            arrived = target, buffer
-        torch.Tensor.copy_(*arrived)
+            arrived, destination = buffer, target
+        destination.copy_(arrived)
         return results
 
     def _pieces(self, targets: Sequence[Any], sources: Sequence[Any]) -> Iterator[Any]:

@@ -81,7 +81,8 @@ def test_outputs_are_identical_in_any_order_of_layers(models, tokens, start, mod
 def test_a_steady_pass_fetches_each_weight_once_and_ahead_of_its_use():
     model = nn.Sequential(*(nn.Linear(WIDTH, WIDTH) for _ in range(24)))
     hr.offload(model, keep_bytes=8 * 4 * WIDTH**2)
-    assert sum(type(each.weight) is nn.Parameter and on_gpu(each.weight) for each in model) == 8
+    listed = [next(each.parameters()) for each in model]
+    assert sum(type(each) is nn.Parameter and on_gpu(each) for each in listed) == 8
     early = []
     for layer in model:
         if offloaded := getattr(next(layer.parameters()), "_offloaded", None):

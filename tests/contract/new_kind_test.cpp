@@ -1,4 +1,5 @@
-/// The worked example of docs/architecture.md: a kind of copy that the library does not have.
+/// The worked example of docs/development/architecture.md: a kind of copy that the library does not
+/// have.
 #include <numeric>
 #include <system_error>
 #include <vector>

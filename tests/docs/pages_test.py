@@ -63,7 +63,10 @@ class Pages(unittest.TestCase):
                         self.assertIn(anchor, anchors(file))
 
     def test_the_readme_leads_to_every_page(self):
-        self.assertEqual(set(PAGES) - {README} - {file for file, _ in links(README)}, set())
+        """The pages for developers are listed in the one that the README names."""
+        lists = (README, ROOT / "docs/development/contributing.md")
+        linked = {file for page in lists for file, _ in links(page)}
+        self.assertEqual(set(PAGES) - {README} - linked, set())
 
     def test_commands_have_the_flags_and_cases_that_are_shown(self):
         for place, arguments in shown(r"(?:^|[\s/])headrace +([^;|&]+)"):

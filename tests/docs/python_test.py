@@ -11,9 +11,11 @@ from unittest import mock
 from manual import ROOT, blocks, prose, skip_if_the_gpu_is_missing
 
 skip_if_the_gpu_is_missing()
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 import numpy as np  # noqa: E402
 import torch  # noqa: E402
+import transformers  # noqa: E402
 
 import headrace as hr  # noqa: E402
 
@@ -39,6 +41,8 @@ def prelude():
         "a": torch.rand(100),
         "b": torch.rand(100),
         "c": torch.empty(100),
+        "name": "llama",
+        "folder": "llama",
     }
 
 
@@ -52,6 +56,9 @@ class Python(unittest.TestCase):
         self.enterContext(contextlib.chdir(self.enterContext(tempfile.TemporaryDirectory())))
         np.save("embeddings.npy", np.eye(4, dtype=np.float32))
         torch.save({"weight": torch.rand(4, 4)}, "weights.pt")
+        sizes = {"vocab_size": 300, "hidden_size": 128, "intermediate_size": 256}
+        config = transformers.LlamaConfig(**sizes, num_hidden_layers=1, num_attention_heads=2)
+        transformers.LlamaForCausalLM(config).save_pretrained("llama")
         os.environ.update(LOCAL_RANK="0", GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
         torch.distributed.init_process_group(
             "gloo" if EMULATED else "cpu:gloo,cuda:nccl",

@@ -541,6 +541,19 @@ def test_a_tensor_that_took_a_placeholders_storage_raises(models):
         torch.equal(twin.head.weight, model.head.weight)
 
 
+@pytest.mark.parametrize("call", [hr.offload, hr.sleep])
+def test_a_model_that_shares_an_offloaded_weight_is_refused_until_remove(models, tokens, call):
+    model, twin = models
+    handle, draft = hr.offload(model), nn.Embedding(1, 1)
+    draft.weight = model.embedding.weight
+    with pytest.raises(ValueError, match="weight is offloaded"):
+        call(draft)
+    assert torch.equal(model(tokens), twin(tokens))
+    handle.remove(0)
+    hr.offload(draft)
+    assert torch.equal(draft(tokens), twin.embedding(tokens))
+
+
 def test_a_fetched_weight_is_a_plain_parameter(models):
     model, twin = models
     hr.offload(model)

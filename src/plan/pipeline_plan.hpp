@@ -33,7 +33,7 @@ struct column_info {
   std::size_t host_row_bytes = 0;
   std::size_t halo_rows = 0;
 
-  /// Of one chunk, before and after it.
+  /// The bytes of both halos of one chunk.
   [[nodiscard]] std::size_t halo_bytes() const noexcept { return 2 * halo_rows * row_bytes; }
 };
 

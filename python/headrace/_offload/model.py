@@ -14,6 +14,7 @@ from .placeholders import (
     FetchingParameters,
     OffloadedTensor,
     make_placeholder,
+    offloaded_among,
     restore_parameter,
     swap_contents,
 )
@@ -41,8 +42,10 @@ def names_by_tensor(model: Any) -> dict[Any, list[str]]:
 def check_model(model: Any) -> None:
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model must be a torch.nn.Module; its type is {type(model).__name__}")
-    for tensor, (name, *_) in names_by_tensor(model).items():
-        if isinstance(tensor, OffloadedTensor):
+    names = names_by_tensor(model)
+    offloaded = offloaded_among(names)
+    for tensor, (name, *_) in names.items():
+        if tensor in offloaded:
             raise ValueError(f"{name} is offloaded already; call remove() on the earlier result")
         if isinstance(tensor, SleepingTensor):
             raise ValueError(f"{name} is asleep; call wake() first")

@@ -5,6 +5,7 @@ in a resident model. Hooks or a `__torch_function__` would turn some of PyTorch'
 Listing the parameters gives placeholders instead, so that it fetches nothing.
 """
 
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import torch
@@ -13,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 from .._devices import HOST
 from .._execute.move import Move
 from .._tracing import uncompiled
-from .schedule import Schedule
+from .schedule import Schedule, all_schedules
 from .tensors import normal_tensors, pytorch
 from .weights import Weight, refuse_gradient
 
@@ -153,6 +154,18 @@ class FetchingParameters(dict[str, Any]):
 
     def __reduce__(self) -> Any:
         return dict, (list(self.items()),)
+
+
+def offloaded_among(tensors: Iterable[Any]) -> set[Any]:
+    """Returns the placeholders, and the weights that were read from a model that is offloaded."""
+    copies = (
+        each.copy
+        for schedule in all_schedules()
+        for each in schedule.weights
+        if each.owner is not None
+    )
+    fetched = {copy.parameter for copy in copies if copy}
+    return {each for each in tensors if isinstance(each, OffloadedTensor) or each in fetched}
 
 
 def swap_contents(parameter: Any, other: Any) -> None:

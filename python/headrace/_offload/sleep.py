@@ -9,7 +9,7 @@ import torch
 
 from .._devices import HOST
 from .._plan.leaves import arrays_inside
-from .placeholders import OffloadedTensor
+from .placeholders import offloaded_among
 from .tensors import ParkedTensors, current_stream, gpu_of, pytorch, storage_users
 
 
@@ -63,8 +63,9 @@ class Sleep:
 
     def __init__(self, names: dict[Any, str]) -> None:
         sharing: dict[int, dict[Any, None]] = collections.defaultdict(dict)
+        offloaded = offloaded_among(names)
         for tensor, name in names.items():
-            if isinstance(tensor, OffloadedTensor):
+            if tensor in offloaded:
                 raise ValueError(f"{name} is offloaded; call remove() first")
             if not pytorch.is_plain(tensor) or tensor.is_conj() or tensor.is_neg():
                 raise TypeError(f"{name} must be a plain, dense tensor; its type is {type(tensor)}")

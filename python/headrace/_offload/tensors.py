@@ -133,7 +133,7 @@ class Arrival:
         return self.tensor
 
     def __del__(self) -> None:
-        """Tells the allocator of the streams. Any earlier, that would count as a write."""
+        """Calls `record_stream` only now, since that clears the mark that detects writes."""
         if self.tensor is None or sys.is_finalizing():
             return
         if not self._awaited_by & self.streams:

@@ -50,7 +50,7 @@ class GpuCopy:
             self.parameter = torch.Tensor._make_subclass(torch.nn.Parameter, self._values)
         self._version, self._storage = self.parameter._version, self._values.untyped_storage()
         self._refusal: Any = None  # The handle of the hook that refuses a gradient.
-        # The next two are as the parameter and its owner last had them in common.
+        # The next two hold their values at the last exchange with the owner.
         self._requires_grad = False
         self._attributes: dict[str, Any] = {} if owner is None else owner.user_attributes()
         if self._attributes:

@@ -27,7 +27,7 @@ def may_be_written(tensor: Any) -> bool:
 
 @functools.cache
 def prepare_watching() -> Any:
-    """Makes some further operators clear the mark. Call it first, and from one thread at a time.
+    """Makes further operators clear the mark. Call it before `watch_for_writes`, under a lock.
 
     The CUDA kernels of the `_foreach` operators and of the fused optimizers write through pointers
     that they obtained for reading. `record_stream` would ignore a marked storage. The interception

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 import headrace as hr
@@ -40,7 +41,11 @@ class DoubleBuffer:
         return results
 
     def download(self, tensors: Sequence[Any]) -> list[Any]:
-        results = [torch.empty_like(each, device="cpu") for each in tensors]
+        # Unlike PyTorch, NumPy asks for huge pages, which take far fewer faults.
+        results = [
+            torch.from_numpy(np.empty(each.nbytes, np.uint8)).view(each.dtype).view(each.shape)
+            for each in tensors
+        ]
         arrived, destination = self._buffers[0][:0], self._buffers[0][:0]
         for target, source, buffer in self._pieces(results, tensors):
             buffer.copy_(source, non_blocking=True)

@@ -186,7 +186,8 @@ column_set check_operands(std::span<const any_operand> operands) {
     const auto rows = static_cast<std::size_t>(given.array.shape()[0]);
     if (checked.rows.value_or(rows) != rows) {
       fail(errc::invalid_argument, name, " has ", rows, " rows, and the arrays before it ",
-           checked.rows.value_or(0), "; give it as many, by its shape or with rows_of");
+           checked.rows.value_or(0),
+           "; all arrays need the same number, so reshape it or use rows_of");
     }
     checked.rows = rows;
   }

@@ -34,7 +34,7 @@ class completions {
     calling_ = start_service_thread(queue_, place, [this] { serve(to_call_, &completions::call); });
   }
 
-  /// Does on the calling thread what `finished` would have done on another.
+  /// Makes the job's future ready, or passes the job to the callback thread.
   /// A job counts against the capacity until its callback is called, which bounds the backlog.
   void wake(job& ended) noexcept {
     ended.holds_capacity = ended.has_completion();

@@ -195,7 +195,7 @@ bool queue_core::advance_bundle(std::size_t nth) noexcept {
 void queue_core::report_ends(job_list ended) noexcept {
   if (ended.empty()) return;
   if (ended.front().next == nullptr && admission_.unfinished() == 1) {
-    completions_.wake(ended.front());  // This delays no other job, and overtakes none.
+    completions_.wake(ended.front());  // No other job is waiting, or could be overtaken.
     return;
   }
   completions_.finished.put(ended);

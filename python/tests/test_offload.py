@@ -246,6 +246,25 @@ def test_copies_and_files_have_the_true_weights(models, tokens, tmp_path):
     assert torch.equal(model(tokens), twin(tokens))
 
 
+def test_a_weight_and_its_listed_parameter_share_their_flags_at_once(models):
+    model, _ = models
+    hr.offload(model)
+    layer = model.layers[2]
+    held = layer.weight
+    held.requires_grad, held.no_decay = False, True
+    listed = dict(layer.named_parameters())["weight"]
+    assert (listed.requires_grad, listed.no_decay) == (False, True)
+
+    listed.requires_grad, listed.group = True, 3
+    del listed.no_decay
+    assert layer.weight is held
+    assert held.requires_grad and vars(held) == {"group": 3}
+
+    layer.weight.requires_grad = False
+    model.requires_grad_(True)
+    assert layer.weight.requires_grad and listed.requires_grad
+
+
 @pytest.mark.parametrize("device", [None, 0])
 def test_remove_restores_the_same_parameters_and_frees_the_rest(models, tokens, device):
     model, twin = models

@@ -162,8 +162,7 @@ def restore_model(model: Any, device: int) -> None:
                 if copy := weight.copy:  # The program may still hold it.
                     copy.allow_gradients()
                     if (owner := weight.owner) in values:
-                        copy.update_owner(owner)
-                        copy.share_requires_grad(owner)
+                        copy.exchange_with(owner)
                         copy.parameter.data = values[owner]
                 weight.set_owner(None)
         for module in model.modules():

@@ -87,10 +87,17 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
         with schedule.lock:
             copy = schedule.take(weight, place)
             if (owner := weight.owner) is not None:
-                copy.share_requires_grad(owner)
+                copy.exchange_with(owner)
             if torch.is_grad_enabled():
                 copy.refuse_gradients(weight.name)
             return copy.parameter
+
+    @uncompiled
+    def update_from_parameter(self) -> None:
+        """Takes over `requires_grad` and the attributes that were set on `module.weight`."""
+        schedule, weight = self._offloaded
+        with schedule.lock:
+            weight.update_owner()
 
     def user_attributes(self) -> dict[str, Any]:
         return {name: each for name, each in vars(self).items() if name not in _OWN_ATTRIBUTES}
@@ -148,6 +155,13 @@ class FetchingParameters(dict[str, Any]):
             (owner for owner, copy in copies if copy and copy.parameter is value), None
         )
         super().__setitem__(name, value if placeholder is None else placeholder)
+
+    def items(self) -> Any:
+        """PyTorch lists a module's parameters with this."""
+        for each in self.values():
+            if type(each) is OffloadedTensor:
+                each.update_from_parameter()
+        return super().items()
 
     def place_of(self, name: str) -> tuple[int, str]:
         return id(self), name

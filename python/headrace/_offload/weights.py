@@ -42,7 +42,7 @@ class GpuCopy:
     program's own attributes between two fetches.
     """
 
-    def __init__(self, values: Any, owner: Any) -> None:
+    def __init__(self, values: Any) -> None:
         with normal_tensors():
             # PyTorch can watch only memory of its own allocators.
             self._values = values.clone() if EMULATED else values
@@ -52,29 +52,31 @@ class GpuCopy:
         self._refusal: Any = None  # The handle of the hook that refuses a gradient.
         # The next two hold their values at the last exchange with the owner.
         self._requires_grad = False
-        self._attributes: dict[str, Any] = {} if owner is None else owner.user_attributes()
-        if self._attributes:
-            vars(self.parameter).update(self._attributes)
+        self._attributes: dict[str, Any] = {}
         self._own_references = self._references()
-
-    def share_requires_grad(self, owner: Any) -> None:
-        """Passes a change of `requires_grad` on, from the parameter to its owner or back."""
-        if self.parameter.requires_grad != self._requires_grad:
-            owner.requires_grad = self._requires_grad = self.parameter.requires_grad
-        elif owner.requires_grad != self._requires_grad:
-            self.parameter.requires_grad = self._requires_grad = owner.requires_grad
 
     def update_owner(self, owner: Any) -> None:
         """Gives the owner the changes to the parameter, other than those to its values."""
         if self.parameter.requires_grad != self._requires_grad:
-            self.share_requires_grad(owner)
+            owner.requires_grad = self._requires_grad = self.parameter.requires_grad
         before, now = self._attributes, vars(self.parameter)
+        if not before and not now:
+            return
         for name in {**before, **now}:
             if name not in now:
                 vars(owner).pop(name, None)
             elif name not in before or before[name] is not now[name]:
                 vars(owner)[name] = now[name]
         self._attributes = now.copy()
+
+    def exchange_with(self, owner: Any) -> None:
+        """Like `update_owner`, and also gives the parameter the changes to its owner."""
+        self.update_owner(owner)
+        if owner.requires_grad != self._requires_grad:
+            self.parameter.requires_grad = self._requires_grad = owner.requires_grad
+        attributes = owner.user_attributes()
+        if attributes or self._attributes:
+            self._attributes, self.parameter.__dict__ = attributes, attributes.copy()
 
     def refuse_gradients(self, name: str) -> None:
         if self._refusal is None and self.parameter.requires_grad:
@@ -131,19 +133,22 @@ class Weight:
             (self.arrival,) = Arrival.of_each([self.parked])
         values = self.arrival.take(current_stream(self.parked.gpu))
         if self.copy is None:
-            self.copy = GpuCopy(values, self.owner)
+            self.copy = GpuCopy(values)
         return self.copy
 
     def is_held(self) -> bool:
         return self.copy is not None and self.copy.is_held()
+
+    def update_owner(self) -> None:
+        if self.copy is not None and (owner := self.owner) is not None:
+            self.copy.update_owner(owner)
 
     def try_release(self) -> bool:
         """Frees the GPU's copy, unless the program refers to it or a change cannot be parked."""
         if (copy := self.copy) is not None:
             if copy.is_held() or (copy.may_have_changed() and not self._try_parking(copy)):
                 return False
-            if (owner := self.owner) is not None:
-                copy.update_owner(owner)
+            self.update_owner()
         self.copy, self.arrival = None, None
         return True
 

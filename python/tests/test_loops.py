@@ -283,3 +283,8 @@ X = np.zeros(8)
 def test_map_chunks_names_what_is_wrong(fn, inputs, out, words):
     with pytest.raises((TypeError, ValueError), match=re.escape(words)):
         hr.map_chunks(fn, inputs, out=out)
+
+
+def test_map_chunks_names_both_lengths_that_a_result_with_a_halo_may_have():
+    with pytest.raises(ValueError, match=r"\(10,\), and must have 8 rows, or 12 with the halo"):
+        hr.map_chunks(lambda x: x[1:-1], X, halo=2)

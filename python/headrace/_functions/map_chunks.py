@@ -100,7 +100,7 @@ def map_chunks(
                 # This context makes `gpu` the framework's current device while `fn` runs.
                 with (framework or _frameworks.named("device_array")).allocating(gpu, None):
                     result = without_halo(fn(*next(chunks)), chunk, halo)
-                    result, copying = _copy_result(result, chunk, gpu, checker)
+                    result, copying = _copy_result(result, chunk, halo, gpu, checker)
                 if out is None:
                     out = _allocate_like(result, rows, "torch" if as_tensors else "numpy")
                     nest = Nest.of_arrays(out, "out")
@@ -135,12 +135,14 @@ def _inputs(inputs: Any) -> tuple[Arrays, list[Any]]:
     return sources, [each if is_stored_array(each) else imported for each, imported in pairs]
 
 
-def _rows_of(arrays: Arrays, rows: int | None) -> int:
+def _rows_of(arrays: Arrays, rows: int | None, halo: int = 0) -> int:
     """Returns the arrays' common number of rows, which must equal `rows` if that is given."""
     for index in range(len(arrays.memory)):
         shape = arrays.memory[index].shape
         if not shape or rows not in (None, shape[0]):
             wanted = "rows" if rows is None else f"{rows} rows"
+            if rows is not None and halo:
+                wanted += f", or {rows + 2 * halo} with the halo"
             raise ValueError(f"{arrays.path(index)} has shape {shape}, and must have {wanted}")
         rows = shape[0]
     return rows or 0
@@ -175,7 +177,7 @@ def _same_rows(left: _core.Array, right: _core.Array) -> bool:
 
 
 def _copy_result(
-    result: Any, chunk: slice, gpu: int, checker: ResultChecker
+    result: Any, chunk: slice, halo: int, gpu: int, checker: ResultChecker
 ) -> tuple[Any, Future[Any]]:
     """Checks and copies `fn`'s result, since `fn` may reuse its buffer, as a CUDA graph does."""
     nest = Nest.of_arrays(result, "result")
@@ -183,7 +185,7 @@ def _copy_result(
         raise TypeError(f"fn returned a {type(result).__name__}, and no array")
     checker.check(result, chunk)
     arrays = Arrays(nest.leaves, nest.path)
-    _rows_of(arrays, chunk.stop - chunk.start)
+    _rows_of(arrays, chunk.stop - chunk.start, halo)
     for group in arrays.groups:
         if group.traits.tracked:
             raise ValueError(f"{nest.path(group.members[0])} requires grad; use torch.no_grad()")

@@ -23,22 +23,33 @@ PYTHON_ROWS = [
 
 # In pixels. The bars run from LEFT to RIGHT, and two columns of numbers follow.
 WIDTH, MARGIN, LEFT, RIGHT, RATIO_END = 800, 16, 226, 640, 716
-HEADING, ROW, BAR = 26, 38, 15
+HEADING, BAR, GAP = 26, 15, 7
 
 
 class Row(NamedTuple):
-    """Speeds are in GB/s."""
+    """Speeds are in GB/s. `best` is hand-written code, which not every case measures."""
 
     label: str
     headrace: float
     plain: float
+    best: float | None
     link: float
     cores: float
+
+    def bars(self) -> list[tuple[float, str, str]]:
+        """Returns each bar's speed, its colour, and the colour of a number inside it."""
+        best = [(self.best, "green", "paper")] if self.best else []
+        return [(self.headrace, "ours", "paper"), *best, (self.plain, "plain", "ink")]
+
+    def height(self) -> int:
+        return len(self.bars()) * (BAR + 1) - 1
 
 
 def make_row(results: Results, label: str, case: str, baseline: str, link: float) -> Row:
     cores = results.number(case, "cpu_seconds") / results.number(case, "seconds", "headrace")
-    return Row(label, results.speed(case, "headrace"), results.speed(case, baseline), link, cores)
+    ours, plain = results.speed(case, "headrace"), results.speed(case, baseline)
+    best = results.speed(case, "best") if "best" in results.cases[case]["seconds"] else None
+    return Row(label, ours, plain, best, link, cores)
 
 
 def bar(top: int, speed: float, scale: float, colour: str, inside: str) -> list[str]:
@@ -49,12 +60,13 @@ def bar(top: int, speed: float, scale: float, colour: str, inside: str) -> list[
 
 
 def draw_row(top: int, row: Row, scale: float) -> list[str]:
-    middle = top + BAR + 5
+    middle = top + row.height() // 2 + 5
+    parts = [text(MARGIN, middle, row.label)]
+    for index, (speed, colour, inside) in enumerate(row.bars()):
+        parts += bar(top + index * (BAR + 1), speed, scale, colour, inside)
     return [
-        text(MARGIN, middle, row.label),
-        *bar(top, row.headrace, scale, "ours", inside="paper"),
-        *bar(top + BAR + 1, row.plain, scale, "plain", inside="ink"),
-        box(LEFT + row.link * scale - 1, top, 2, 2 * BAR + 1, "ink"),
+        *parts,
+        box(LEFT + row.link * scale - 1, top, 2, row.height(), "ink"),
         text(RATIO_END, middle, f"{row.headrace / row.plain:.1f}\u00d7", text_anchor="end"),
         text(WIDTH - MARGIN, middle, f"{row.cores:.0f}", text_anchor="end"),
     ]
@@ -74,14 +86,17 @@ def draw(gpu: str, sections: dict[str, list[Row]]) -> str:
         text(WIDTH - MARGIN, 39, "Cores", "quiet", text_anchor="end"),
         text(WIDTH - MARGIN, 53, "busy", "quiet", text_anchor="end"),
     ]
-    fastest = max(max(r.headrace, r.plain, r.link) for rows in sections.values() for r in rows)
+    every_row = [row for rows in sections.values() for row in rows]
+    if any(row.best for row in every_row):
+        parts += [box(476, 42, 12, 12, "green"), text(494, 53, "Best hand-written code")]
+    fastest = max(max(r.headrace, r.plain, r.best or 0, r.link) for r in every_row)
     top = 64
     for heading, rows in sections.items():
         parts.append(text(MARGIN, top + 18, heading, "quiet", font_weight="bold"))
         top += HEADING
         for row in rows:
             parts += draw_row(top, row, (RIGHT - LEFT) / fastest)
-            top += ROW
+            top += row.height() + GAP
     return page(title, WIDTH, top + 8, parts)
 
 

@@ -57,6 +57,19 @@ class Chart(unittest.TestCase):
         self.assertAlmostEqual(float(plain.get("width")), 5 * scale, delta=0.2)
         self.assertAlmostEqual(float(link.get("x")) + 1 - float(ours.get("x")), 50 * scale, delta=1)
 
+    def test_a_row_that_measured_hand_written_code_has_a_bar_for_it(self):
+        seconds = {"headrace": 0.025, "best": 0.01, "cuda": 0.2, "link": 0.02}
+        self.upload.update(bytes=10**9, seconds=seconds)
+        parts = list(ElementTree.fromstring(self.drawn(cpp=self.cpp)))
+        texts = [part.text for part in parts]
+        self.assertIn("Best hand-written code", texts)
+        row = parts[texts.index("Upload 1 GiB") + 1 : texts.index("Download 1 GiB")]
+        self.assertEqual([part.text for part in row if part.text][:3], ["40.0", "100.0", "5.0"])
+        ours, best, plain, _ = (part for part in row if part.tag == f"{SVG}rect")
+        self.assertAlmostEqual(float(best.get("width")) / float(ours.get("width")), 2.5, delta=0.01)
+        next_bar = parts[texts.index("Download 1 GiB") + 1]
+        self.assertLess(int(plain.get("y")) + int(plain.get("height")), int(next_bar.get("y")))
+
     def test_it_names_the_gpu_whatever_that_is_called(self):
         name = self.cpp["device"]["name"] = self.python["device"]["name"] = '<GPU> & "co"'
         chart = ElementTree.fromstring(self.drawn(cpp=self.cpp, python=self.python))

@@ -15,6 +15,9 @@ list(TRANSFORM _exports REPLACE ".*[ *\n]" "")
 list(JOIN _exports "\n" _exports)
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/headrace.def CONTENT "LIBRARY headrace.dll\nEXPORTS\n${_exports}\n")
 
-add_library(headrace_c SHARED $<TARGET_OBJECTS:headrace_objects> ${PROJECT_BINARY_DIR}/headrace.def)
+configure_file(os/windows/version.rc.in version.rc @ONLY)
+
+add_library(headrace_c SHARED $<TARGET_OBJECTS:headrace_objects> ${PROJECT_BINARY_DIR}/headrace.def
+  ${CMAKE_CURRENT_BINARY_DIR}/version.rc)
 target_link_libraries(headrace_c PRIVATE Threads::Threads cfgmgr32 ntdll)
 set_target_properties(headrace_c PROPERTIES OUTPUT_NAME headrace PREFIX "" IMPORT_PREFIX "" IMPORT_SUFFIX .lib)

@@ -1,5 +1,4 @@
 # The parts of the command that only Windows has.
-enable_language(RC)
 headrace_embed_kernels(common/kernels.cu kernel_image.cpp tools)
 target_sources(tool_cuda PRIVATE common/windows/cuda_runtime.cpp kernel_image.cpp)
 target_include_directories(tool_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})

@@ -58,6 +58,12 @@ class Package(unittest.TestCase):
             self.assertIn("kernel32.dll", needed)
             self.assertEqual(needed - SYSTEM_DLLS, set())
 
+    def test_the_dll_has_the_version_of_the_zip(self):
+        resources = output_of("x86_64-w64-mingw32-windres", self.bin / "headrace.dll")
+        version = self.package.name.split("-")[1]
+        self.assertIn(f"FILEVERSION {version.replace('.', ', ')}, 0", resources)
+        self.assertIn(f'"ProductVersion", "{version}"', resources)
+
     def test_no_vector_move_needs_a_stack_that_is_aligned_for_avx(self):
         code = output_of("x86_64-w64-mingw32-objdump", "-d", self.bin / "headrace.dll")
         self.assertRegex(code, r"vmovdqu.*%ymm")
@@ -102,6 +108,9 @@ class Package(unittest.TestCase):
         text = self.start("program.exe", "device", status=3, HEADRACE_DEVICE="cuda")
         self.assertIn("the NVIDIA driver cannot be loaded (nvcuda.dll", text)
         self.assertIn("no NVIDIA driver is installed", self.start("headrace.exe", "doctor"))
+
+    def test_an_error_quotes_a_variable_in_utf8(self):
+        self.assertIn("é日", self.start("program.exe", "device", status=3, HEADRACE_DEVICE="é日"))
 
     def test_bench_verifies_every_group_and_a_file(self):
         groups = ("copy", "shape", "layout", "everyday", "files", "offload")

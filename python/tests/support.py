@@ -3,6 +3,7 @@
 import collections
 import ctypes
 import functools
+import gc
 import subprocess
 import sys
 import textwrap
@@ -60,6 +61,15 @@ def pause(stream=LEGACY, seconds=0.02):
 
         with _on(stream):
             torch.cuda._sleep(int(seconds * 2e9))
+
+
+def long_pause(stream=LEGACY, seconds=0.4):
+    """A pause for a test that checks that some call does not wait for it.
+
+    Garbage is collected first, since freeing an earlier test's GPU memory would wait for the pause.
+    """
+    gc.collect()
+    pause(stream, seconds)
 
 
 def fill(array, byte, stream=LEGACY):

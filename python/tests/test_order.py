@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 import pytest
 import torch
-from support import LEGACY, MIB, fill, pause, side_stream
+from support import LEGACY, MIB, fill, long_pause, pause, side_stream
 
 import headrace as hr
 from headrace import _core
@@ -80,7 +80,7 @@ def test_a_pageable_upload_on_a_chosen_stream_passes_the_current_one():
     source, side = np.ones(MIB), side_stream()
     there = hr.to_device(source, like="torch", stream=side)
     del there  # Its memory is the next result's.
-    pause(seconds=0.5)
+    long_pause(seconds=0.5)
     busy = _core.Batch(LEGACY, 0)
     busy.start([])
     future = hr.to_device_async(source, like="torch", stream=side)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from sample_objects import Box, Cache, Detections, X, Y
-from support import GPU, arrived, pause
+from support import GPU, arrived, long_pause, pause
 
 import headrace as hr
 from headrace._plan.leaves import arrays_inside
@@ -138,7 +138,7 @@ def test_a_snapshot_copies_the_inner_objects_that_hold_arrays():
 def test_a_snapshot_of_an_object_with_no_pending_view_does_not_wait():
     sent = Boxed(inner=Box(x=hr.to_device(X)), names=np.array(["a"]), step=torch.nn.ReLU())
     hr.to_host_async(sent, copy=True).result()
-    pause(seconds=0.5)
+    long_pause(seconds=0.5)
     future = hr.to_host_async(sent, copy=True)
     assert not future.done()
     assert future.result().inner.x.equal(X)

@@ -1,7 +1,6 @@
 """Order, futures and the exchange protocols, with no framework."""
 
 import concurrent.futures
-import gc
 import threading
 import time
 import weakref
@@ -15,6 +14,7 @@ from support import (
     Interface,
     emulated,
     fill,
+    long_pause,
     noise,
     pause,
     peek,
@@ -24,8 +24,6 @@ from support import (
 
 import headrace as hr
 from headrace import _core
-
-LONG = 0.4  # Seconds of work that a call must not wait for.
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +69,7 @@ def test_take_reads_ids_that_earlier_work_fills(side, stale, id_dtype, dtype):
 
 def test_a_future_returns_early_and_can_time_out(side):
     source = noise(3 * MIB)
-    pause(side, LONG)
+    long_pause(side)
     future = hr.to_device_async(source, stream=side)
     assert not future.done()
     with pytest.raises(TimeoutError):
@@ -94,7 +92,7 @@ def test_a_future_holds_its_source_only_until_it_is_done(side):
 
 def test_asking_a_future_frees_nothing_that_would_wait_for_other_work(side):
     future = hr.to_host_async(hr.to_device(noise(MIB)))
-    pause(side, LONG)
+    long_pause(side)
     busy = _core.Batch(side, 0)
     busy.start([])
     future.result(timeout=60)
@@ -106,8 +104,7 @@ def test_a_dropped_future_finishes_and_then_lets_go(side):
     source, out = noise(3 * MIB), noise(3 * MIB)
     on_gpu = hr.to_device(noise(3 * MIB))
     expected, alive = source.copy(), weakref.ref(source)
-    gc.collect()
-    pause(side, LONG)
+    long_pause(side)
     hr.to_device_async(source, out=on_gpu, stream=side)
     last = hr.to_host_async(on_gpu, out=out, stream=side)
     del source, on_gpu
@@ -192,7 +189,7 @@ def test_a_dlpack_consumer_keeps_the_memory():
 
 def test_other_threads_run_while_a_call_waits(side):
     on_gpu = hr.to_device(noise(MIB))
-    pause(side, LONG)
+    long_pause(side)
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         entered = threading.Event()
         waiting = pool.submit(lambda: (entered.set(), hr.to_host(on_gpu, stream=side)))

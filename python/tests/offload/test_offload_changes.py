@@ -1,0 +1,210 @@
+"""Changes to an offloaded weight, to its values or its attributes, are kept."""
+
+import ctypes
+
+import pytest
+import torch
+from sample_model import WIDTH, run_all_layers
+from support import GPU, python
+from test_load import assert_same_tensors
+from torch import nn
+from torch.nn.utils import prune
+
+import headrace as hr
+
+
+def assign_data(model):
+    model.layers[1].weight.data = torch.eye(WIDTH, device=GPU)
+
+
+def assign_parameter(model):
+    model.layers[1].weight = nn.Parameter(torch.eye(WIDTH, device=GPU))
+
+
+def tie(model):
+    model.layers[1].weight = model.layers[2].weight
+
+
+def change_much_later(model):
+    row = model.layers[1].weight.data[3]
+    model(torch.zeros(1, 1, dtype=torch.long, device=GPU))
+    row.fill_(2)
+
+
+def change_under_inference_mode(model):
+    with torch.inference_mode():
+        model.layers[1].weight[0].zero_()
+
+
+def change_through_another_tensor(model):
+    alias = torch.empty(0, device=GPU)
+    alias.data = model.layers[1].weight[3]
+    torch._foreach_zero_([alias])
+
+
+def take_a_fused_step(model):
+    weight = model.layers[1].weight
+    options = {"weight_decay": 0, "momentum": 0, "lr": 0.5, "dampening": 0}
+    flags = dict.fromkeys(["nesterov", "maximize", "is_first_step"], False)
+    torch._fused_sgd_([weight], [torch.ones_like(weight)], [], **options, **flags)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.layers[1].weight.mul_(2),
+        lambda model: model.layers[1].weight.data.mul_(2),
+        lambda model: model.layers[1].weight.detach()[5].zero_(),
+        lambda model: nn.init.eye_(model.layers[1].weight),
+        lambda model: [each.data.mul_(2) for each in model.parameters()],
+        lambda model: [each.view(-1)[::2].zero_() for each in model.parameters()],
+        lambda model: torch._foreach_mul_(list(model.parameters()), 2),
+        lambda model: model.state_dict()["head.weight"].mul_(2),
+        lambda model: model.load_state_dict({k: x / 2 for k, x in model.state_dict().items()}),
+        lambda model: torch._foreach_mul_([each.weight for each in model.layers], 2),
+        lambda model: torch._foreach_mul_([each.weight.data for each in model.layers], 2),
+        lambda model: torch._foreach_mul_([each.view(-1) for each in model.parameters()], 2),
+        lambda model: torch._foreach_mul_([each.weight[3].data for each in model.layers], 2),
+        lambda model: model.to(GPU),
+        lambda model: model.layers[1].weight[3].data.zero_(),
+        lambda model: model.layers[1].weight.unsafe_chunk(2)[0].zero_(),
+        lambda model: model.layers[1].weight.untyped_storage().fill_(0),
+        lambda model: torch.from_dlpack(model.layers[1].weight.detach()).zero_(),
+        lambda model: prune.remove(prune.l1_unstructured(model.layers[1], "weight", 0.5), "weight"),
+        *(assign_data, assign_parameter, tie, change_much_later, change_under_inference_mode),
+        *(change_through_another_tensor, take_a_fused_step),
+    ],
+)
+def test_a_change_to_a_weight_is_kept(models, tokens, change):
+    model, twin = models
+    offloaded = hr.offload(model)
+    change(model), change(twin)
+    for _ in range(2):
+        assert torch.equal(model(tokens), twin(tokens))
+    offloaded.remove()
+    assert_same_tensors(model.state_dict(), twin.state_dict())
+
+
+def test_a_write_through_a_pointer_for_reading_is_kept(models, tokens):
+    """The host's kernel is replaced by one that takes its pointers as the CUDA kernel does."""
+
+    def zero(tensors):
+        for each in tensors:
+            address = torch._C._data_address(each) + each.storage_offset() * each.itemsize
+            ctypes.memset(address, 0, each.nbytes)
+
+    model, twin = models
+    hr.offload(model)
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("_foreach_zero_", zero, "CPU")
+        for each in models:
+            torch._foreach_zero_([each.layers[1].weight[3].data])
+    for _ in range(2):
+        assert torch.equal(model(tokens), twin(tokens))
+
+
+@pytest.mark.parametrize("options", [{"foreach": True}, {"fused": True}])
+def test_another_model_trains_as_it_did_before_any_offloading(options):
+    script = f"""
+        import torch, headrace as hr
+        def train():
+            torch.manual_seed(0)
+            model = torch.nn.Linear(8, 8, device={GPU!r})
+            optimizer = torch.optim.AdamW(model.parameters(), **{options})
+            for _ in range(3):
+                model(torch.rand(8, device={GPU!r})).sum().backward()
+                torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5, foreach=True)
+                optimizer.step()
+            sparse = torch.eye(3).to_sparse()
+            torch._foreach_mul_([sparse], 2)
+            return model.weight, sparse.to_dense()
+        before = train()
+        offloaded = torch.nn.Linear(256, 256)
+        hr.offload(offloaded)
+        offloaded.weight
+        assert all(map(torch.equal, train(), before))
+    """
+    done = python(script)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_weight_and_its_listed_parameter_share_their_flags_at_once(models):
+    model, _ = models
+    hr.offload(model)
+    layer = model.layers[2]
+    held = layer.weight
+    held.requires_grad, held.no_decay = False, True
+    listed = dict(layer.named_parameters())["weight"]
+    assert (listed.requires_grad, listed.no_decay) == (False, True)
+
+    listed.requires_grad, listed.group = True, 3
+    del listed.no_decay
+    assert layer.weight is held
+    assert held.requires_grad and vars(held) == {"group": 3}
+
+    layer.weight.requires_grad = False
+    model.requires_grad_(True)
+    assert layer.weight.requires_grad and listed.requires_grad
+
+
+@pytest.mark.parametrize("device", [None, 0])
+def test_a_weight_that_is_held_across_remove_still_belongs_to_the_model(models, device):
+    model, twin = models
+    offloaded, held = hr.offload(model), model.layers[1].weight
+    offloaded.remove(device)
+    held.mul_(2), model.layers[1].weight.mul_(4)
+    for found in (held, model.layers[1].weight):
+        assert torch.equal(found.cpu(), twin.layers[1].weight.cpu() * 8)
+
+
+@pytest.mark.parametrize(
+    "view", [lambda w: w[:100], lambda w: w[100:], lambda w: w.T, lambda w: w.view(torch.int32)]
+)
+def test_a_weight_may_become_a_view_of_itself(models, view):
+    model, twin = (each.requires_grad_(False) for each in models)
+    handle = hr.offload(model)
+    for each in models:
+        each.layers[1].weight.data = view(each.layers[1].weight.data)
+    run_all_layers(model)
+    assert torch.equal(model.layers[1].weight, twin.layers[1].weight)
+    handle.remove(0)
+    assert torch.equal(model.layers[1].weight, twin.layers[1].weight)
+
+
+def test_a_weight_lasts_while_its_storage_is_held(models):
+    model, _ = models
+    hr.offload(model)
+    storage = model.layers[1].weight.untyped_storage()
+    run_all_layers(model)
+    storage.fill_(0)
+    del storage
+    run_all_layers(model)
+    assert not model.layers[1].weight.any()
+
+
+def test_each_side_keeps_its_changes_to_a_weights_attributes(models):
+    model, _ = models
+    handle = hr.offload(model)
+    listed = next(model.layers[1].parameters())
+    listed.changed = listed.deleted = 1
+    model.layers[1].weight.added = listed.changed = 2
+    del model.layers[1].weight.deleted
+    run_all_layers(model)
+    assert vars(model.layers[1].weight) == {"changed": 2, "added": 2}
+    model.layers[1].weight.added = 3
+    handle.remove()
+    assert vars(listed) == {"changed": 2, "added": 3}
+
+
+def test_a_change_that_cannot_be_parked_stays_on_the_gpu(models, tokens, monkeypatch):
+    def refuse(*_):
+        raise MemoryError
+
+    model, twin = models
+    handle = hr.offload(model)
+    monkeypatch.setattr("headrace._offload.weights.ParkedTensors", refuse)
+    for each in models:
+        each.layers[1].weight.mul_(2)
+    assert torch.equal(model(tokens), twin(tokens))
+    handle.remove(0)
+    assert_same_tensors(model.state_dict(), twin.state_dict())

@@ -157,7 +157,7 @@ class FetchingParameters(dict[str, Any]):
         super().__setitem__(name, value if placeholder is None else placeholder)
 
     def items(self) -> Any:
-        """PyTorch lists a module's parameters with this."""
+        """Brings the placeholders' flags up to date, since `parameters()` lists them with this."""
         for each in self.values():
             if type(each) is OffloadedTensor:
                 each.update_from_parameter()

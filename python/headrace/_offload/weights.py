@@ -70,7 +70,7 @@ class GpuCopy:
         self._attributes = now.copy()
 
     def exchange_with(self, owner: Any) -> None:
-        """Like `update_owner`, and also gives the parameter the changes to its owner."""
+        """Passes changes of `requires_grad` and of attributes to the owner, and then back."""
         self.update_owner(owner)
         if owner.requires_grad != self._requires_grad:
             self.parameter.requires_grad = self._requires_grad = owner.requires_grad

@@ -12,9 +12,13 @@ import torch
 from .placeholders import FIXED_LAYOUT, OffloadedTensor
 
 
-def _offloaded_kinds(modules: Iterable[Any]) -> set[tuple[Any, Any]]:
+def _layout(tensor: Any) -> tuple[Any, ...]:
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device
+
+
+def _offloaded_layouts(modules: Iterable[Any]) -> set[tuple[Any, ...]]:
     parameters = (each for module in modules for each in module._parameters.values())
-    return {(each.dtype, each.device) for each in parameters if type(each) is OffloadedTensor}
+    return {_layout(each) for each in parameters if type(each) is OffloadedTensor}
 
 
 @functools.cache
@@ -25,9 +29,9 @@ def check_conversions() -> None:
     def check_and_apply(module: Any, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
         # A model may have an attribute of its own that is called `modules`.
         modules = torch.nn.Module.modules(module) if recurse else [module]
-        for dtype, device in _offloaded_kinds(modules):
-            converted = fn(torch.empty(0, dtype=dtype, device=device))
-            if (converted.dtype, converted.device) != (dtype, device):
+        for shape, strides, dtype, device in _offloaded_layouts(modules):
+            probe = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            if _layout(fn(probe)) != _layout(probe):
                 raise RuntimeError(FIXED_LAYOUT)
         return apply(module, fn, recurse)
 

@@ -141,7 +141,7 @@ def offload_model(model: Any, gpu: int, keep_bytes: int, read: Reader) -> None:
                     for name, each in listed.items()
                     if each in weights
                 ]
-        schedule = Schedule(order)
+        schedule = Schedule(order, gpu)
         check_conversions()
         for listed in _fetching_dicts(model):
             listed.schedule = schedule

@@ -22,8 +22,8 @@ from .weights import Weight, refuse_gradient
 _ALIASES = (torch.ops.aten.detach.default, torch.ops.aten.alias.default)
 _OWN_ATTRIBUTES = ("_offloaded", "_is_param", "_refusal")
 FIXED_LAYOUT = (
-    "an offloaded weight keeps its shape, type and device; first call remove() on the result of "
-    "headrace.offload"
+    "an offloaded weight keeps its shape, type, device and memory format; first call remove() on "
+    "the result of headrace.offload"
 )
 _NO_MEMORY = (
     "an offloaded weight has no memory of its own; read it as its module's attribute, or copy it "
@@ -106,6 +106,7 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
         """For an alias that becomes a module's parameter, and so has to follow `module.weight`."""
         with self._weight() as (_, weight):
             weight.aliases.pop(id(self), None)
+            weight.is_backup = False
 
     @uncompiled
     def _count_write(self) -> None:
@@ -156,15 +157,18 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
         # Another schedule's lock must not be taken under this one's.
         on_gpu = values.on_gpu() if is_offloaded else values.detach()
         with self._weight() as (schedule, weight), normal_tensors():
-            if is_offloaded and values._offloaded[1] is weight:
+            its_schedule, source = values._offloaded if is_offloaded else (None, None)
+            if source is weight:
                 return
             if id(self) in weight.aliases:
                 raise RuntimeError("only a parameter's .data can be assigned while it is offloaded")
-            # A weight that shared another's memory, or had new strides, could not leave the GPU.
-            if is_offloaded or values.stride() != self.stride():
-                like_self = {"dtype": self.dtype, "device": self.device}
-                on_gpu = torch.empty_strided(self.shape, self.stride(), **like_self).copy_(on_gpu)
             schedule.take(weight).parameter.data = on_gpu
+            if on_gpu.stride() != self.stride():
+                torch.Tensor.data.__set__(self, self.like(on_gpu, schedule, weight))
+            # Two weights that share their memory stay on the GPU, so a backup is merged instead.
+            if its_schedule is schedule and source.is_backup:
+                schedule.follow_assignment(weight)
+                weight.take_aliases(source)
 
     def data_ptr(self) -> NoReturn:
         raise RuntimeError(_NO_MEMORY)

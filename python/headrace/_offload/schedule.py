@@ -9,8 +9,8 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import torch
 
-from .switches import call_after_switches
-from .tensors import Arrival, is_capturing
+from .switches import call_around_switches
+from .tensors import Arrival, external_stream, is_capturing
 from .weights import GpuCopy, Weight
 from .writes import prepare_watching
 
@@ -26,6 +26,11 @@ def all_schedules() -> list["Schedule"]:
         return list(_schedules)
 
 
+def _prepare_switch() -> None:
+    for schedule in all_schedules():
+        schedule.prepare_switch()
+
+
 def _follow_switch() -> None:
     for schedule in all_schedules():
         schedule.follow_switch()
@@ -38,7 +43,8 @@ class Schedule:
     successor. Any thread may call `take`.
     """
 
-    def __init__(self, order: Sequence[tuple[Hashable, Weight]]) -> None:
+    def __init__(self, order: Sequence[tuple[Hashable, Weight]], gpu: int) -> None:
+        self._gpu = gpu
         self.weights = {weight for _, weight in order}
         total_bytes = sum(weight.parked.nbytes for weight in self.weights)
         self._ahead_bytes = min(_MOST_AHEAD_BYTES, total_bytes // 8)
@@ -54,7 +60,7 @@ class Schedule:
         self.lock = threading.RLock()
         with _schedules_lock:
             prepare_watching()
-            call_after_switches(_follow_switch)
+            call_around_switches(_prepare_switch, _follow_switch)
             _schedules.add(self)
 
     def take(self, weight: Weight, place: Hashable = None) -> GpuCopy:
@@ -79,6 +85,15 @@ class Schedule:
                 if not was_expected or 2 * sum(self._ahead.values()) < self._ahead_bytes:
                     self._fetch_ahead(place)
             return copy
+
+    def prepare_switch(self) -> None:
+        """Ends the weights' references to the current stream, if the program may destroy it."""
+        if (stream := external_stream(self._gpu)) is None or is_capturing():
+            return
+        with self.lock:
+            for weight in {*self._ahead, *self._recent, *self._in_use}:
+                if weight.arrival is not None:
+                    weight.arrival.forget_stream(stream, weight.is_held())
 
     def follow_switch(self) -> None:
         """Readies the weights that the program holds for the new stream, on which it may use them.

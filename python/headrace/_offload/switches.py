@@ -16,23 +16,25 @@ from .._tracing import uncompiled
 
 
 @functools.cache
-def call_after_switches(callback: Callable[[], None]) -> None:
-    """`callback` runs in the thread that switched, with its new stream current."""
+def call_around_switches(before: Callable[[], None], after: Callable[[], None]) -> None:
+    """Both run in the thread that switches: `before` on its old stream, `after` on its new one."""
+
+    def wrap(switch: Callable[..., Any]) -> Callable[..., Any]:
+        @uncompiled
+        @functools.wraps(switch)
+        def wrapped(*arguments: Any, **options: Any) -> Any:
+            before()
+            try:
+                return switch(*arguments, **options)
+            finally:
+                after()
+
+        return wrapped
+
     for name in vars(torch._C).keys() & {"_cuda_setStream", "_accelerator_setStream"}:
-        setattr(torch._C, name, _followed_by(getattr(torch._C, name), callback))
+        setattr(torch._C, name, wrap(getattr(torch._C, name)))
     # `with stream:` uses a built-in type, whose methods can be replaced only in its dictionary.
     (methods,) = gc.get_referents(vars(torch.Stream))
     for name in ("__enter__", "__exit__"):
-        methods[name] = _followed_by(methods[name], callback)
+        methods[name] = wrap(methods[name])
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(torch.Stream))
-
-
-def _followed_by(switch: Callable[..., Any], callback: Callable[[], None]) -> Callable[..., Any]:
-    @uncompiled
-    @functools.wraps(switch)
-    def switch_and_call(*arguments: Any, **options: Any) -> Any:
-        result = switch(*arguments, **options)
-        callback()
-        return result
-
-    return switch_and_call

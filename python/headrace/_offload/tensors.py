@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import sys
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,15 @@ _raw_stream = pytorch.cuda_queries()[2]
 def current_stream(gpu: int) -> int:
     """PyTorch must have started CUDA."""
     return int(_raw_stream(gpu)) or LEGACY_STREAM
+
+
+def external_stream(gpu: int) -> int | None:
+    """Returns the current stream if it is an `ExternalStream`, which its owner may destroy."""
+    if EMULATED:
+        return None
+    stream = current_stream(gpu)
+    # PyTorch numbers its own streams, and uses the handle as the id of any other.
+    return stream if torch._C._cuda_getCurrentStream(gpu)[0] == stream else None
 
 
 @functools.cache
@@ -96,7 +106,8 @@ class Arrival:
         self._gpu, self._home = gpu, home
         self._done: _core.Event | None = None
         self._awaited_by: set[int] = set()  # The arrivals of one call share this set and the event.
-        self.streams = {home}  # The streams that may use the tensor.
+        # The streams that may use the tensor, each with the threads that took it for that stream.
+        self.streams: dict[int, set[int]] = {home: set()}
         self.tensor = tensor
 
     @classmethod
@@ -127,7 +138,7 @@ class Arrival:
     def with_tensor(self, tensor: Any) -> "Arrival":
         """Returns an arrival for a tensor that replaces this one on all of its streams."""
         made = copy.copy(self)
-        made.tensor, made.streams = tensor, self.streams.copy()
+        made.tensor, made.streams = tensor, copy.deepcopy(self.streams)
         return made
 
     def take(self, stream: int) -> Any:
@@ -136,15 +147,36 @@ class Arrival:
             assert self._done is not None
             self._done.precede(stream, self._gpu)
             self._awaited_by.add(stream)
-        self.streams.add(stream)
+        self.streams.setdefault(stream, set()).add(threading.get_ident())
         return self.tensor
+
+    def forget_stream(self, stream: int, is_held: bool) -> None:
+        """Replaces `stream` with one that is never destroyed, and that waits for its work so far.
+
+        `stream` stays listed while another thread that took the tensor for it may still hold it.
+        """
+        self._awaited_by.discard(stream)  # A new stream may get the same handle.
+        if stream not in self.streams:
+            return
+        replacement = side_stream(self._gpu, "replacement").handle
+        record_event(stream, self._gpu).precede(replacement, self._gpu)
+        self.streams.setdefault(replacement, set())
+        self.streams[stream].discard(threading.get_ident())
+        if not (is_held and self.streams[stream]):
+            del self.streams[stream]
 
     def __del__(self) -> None:
         """Calls `record_stream` only now, since that clears the mark that detects writes."""
         if self.tensor is None or sys.is_finalizing():
             return
-        if not self._awaited_by & self.streams:
-            self.streams.add(background_stream(self._gpu))
+        if self._awaited_by.isdisjoint(self.streams):
+            self.streams[background_stream(self._gpu)] = set()
+        if (
+            len(self.streams) > 1
+            and (external := external_stream(self._gpu))
+            and not is_capturing()
+        ):
+            self.forget_stream(external, is_held=False)  # The tensor may outlive that stream.
         for stream in self.streams:
             # The program may have assigned a host tensor to the weight's `.data`.
             if stream != self._home and self.tensor.is_cuda:

@@ -128,8 +128,9 @@ class Weight:
     keeps the old values when the parameter's `.data` is assigned.
     """
 
-    def __init__(self, name: str, parked: ParkedTensors) -> None:
+    def __init__(self, name: str, parked: ParkedTensors, is_backup: bool = False) -> None:
         self.name, self.parked = name, parked
+        self.is_backup = is_backup  # Whether only aliases refer to it, and no module's parameter.
         self.arrival: Arrival | None = None
         self.copy: GpuCopy | None = None
         # The keys are the aliases' ids.
@@ -168,14 +169,18 @@ class Weight:
         self.arrival = old_arrival.with_tensor(self.copy.values)
         if not self.aliases:
             return None
-        former = Weight(self.name, self.parked)
+        former = Weight(self.name, self.parked, is_backup=True)
         with normal_tensors():
             former.arrival, former.copy = old_arrival, GpuCopy(old_values)
         former.copy.count_as_changed()
-        former.aliases, self.aliases = self.aliases, former.aliases
-        for alias in former.aliases.values():
-            alias._offloaded = alias._offloaded[0], former
+        former.take_aliases(self)
         return former
+
+    def take_aliases(self, other: "Weight") -> None:
+        """Both weights must belong to one schedule."""
+        for key, alias in list(other.aliases.items()):
+            alias._offloaded = alias._offloaded[0], self
+            self.aliases[key] = other.aliases.pop(key)
 
     def is_held(self) -> bool:
         return self.copy is not None and self.copy.is_held()
@@ -186,7 +191,8 @@ class Weight:
 
     def try_release(self) -> bool:
         """Frees the GPU's copy, unless the program refers to it or a change cannot be parked."""
-        if (copy := self.copy) is not None:
+        is_reachable = bool(self.aliases) or not self.is_backup
+        if (copy := self.copy) is not None and is_reachable:
             if copy.is_held() or (copy.may_have_changed() and not self._try_parking(copy)):
                 return False
             self.update_owner()
@@ -199,7 +205,7 @@ class Weight:
             return False
         gpu, stream = self.parked.gpu, current_stream(self.parked.gpu)
         self.arrival.take(stream)
-        for writer in self.arrival.streams - {stream}:
+        for writer in self.arrival.streams.keys() - {stream}:
             record_event(writer, gpu).precede(stream, gpu)
         try:
             self.parked = ParkedTensors([copy.parameter], gpu, stream)

@@ -133,7 +133,8 @@ def generate() -> Iterator[Case]:
             "headrace": lambda _: (continuation(ours), hr.stats().packed_bytes),
             "framework": lambda _: (continuation(theirs), size),
         }
-        yield _Peaks().case(size, contenders, lambda _, found: found.cpu().equal(expected), 1)
+        case = _Peaks().case(size, contenders, lambda _, found: found.cpu().equal(expected), 1)
+        yield case._replace(warm_up=True)
 
 
 def activations() -> Iterator[Case]:

@@ -84,10 +84,20 @@ def test_what_an_offloaded_weight_cannot_do_is_refused(models):
 def test_a_refused_conversion_changes_nothing(models, convert):
     model, twin = (nn.Sequential(nn.LayerNorm(WIDTH, device=GPU), each) for each in models)
     handle = hr.offload(model[1])
-    with pytest.raises(RuntimeError, match="keeps its shape, type and device"):
+    with pytest.raises(RuntimeError, match="keeps its shape, type, device"):
         convert(model)
     handle.remove(0)
     assert_same_tensors(model.state_dict(), twin.state_dict())
+
+
+def test_a_new_memory_format_is_refused_and_the_present_one_is_not():
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Conv2d(64, 64, 3))
+    strides = [each.stride() for each in model.parameters()]
+    hr.offload(model)
+    with pytest.raises(RuntimeError, match="memory format"):
+        model.to(memory_format=torch.channels_last)
+    model.to(memory_format=torch.contiguous_format)
+    assert [each.stride() for each in model.parameters()] == strides
 
 
 def test_another_model_converts_as_before_any_offloading(models):

@@ -77,7 +77,34 @@ def change_a_vector_of_parameters(model):
 
 
 def assign_other_strides(model):
-    listed_weight(model, 1).data = torch.eye(WIDTH, device=GPU).T
+    values = torch.eye(WIDTH, device=GPU)
+    listed_weight(model, 1).data = values.T
+    assert listed_weight(model, 1).stride() == fetched_weight(model, 1).stride() == (1, WIDTH)
+    run_all_layers(model)
+    values[3].fill_(2)
+
+
+def tie_listed_data(model):
+    listed_weight(model, 1).data = listed_weight(model, 2).data
+    run_all_layers(model)
+    listed_weight(model, 2).mul_(2)
+    run_all_layers(model)
+    listed_weight(model, 1).add_(1)
+
+
+def change_a_restored_backup(model):
+    backup = listed_weight(model, 1).data
+    assign_data(model)
+    listed_weight(model, 1).data = backup
+    run_all_layers(model)
+    backup.mul_(2)
+
+
+def make_a_backup_a_parameter(model):
+    backup = nn.Parameter(listed_weight(model, 1).data)
+    assign_data(model)
+    model.layers[1].weight = backup
+    listed_weight(model, 1).mul_(2)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +131,7 @@ def assign_other_strides(model):
         lambda model: prune.remove(prune.l1_unstructured(model.layers[1], "weight", 0.5), "weight"),
         *(assign_data, assign_parameter, tie, change_much_later, change_under_inference_mode),
         *(change_through_another_tensor, take_a_fused_step, assign_other_strides),
+        *(tie_listed_data, change_a_restored_backup, make_a_backup_a_parameter),
         *(swap_listed_data, assign_own_state, change_a_vector_of_parameters),
     ],
 )

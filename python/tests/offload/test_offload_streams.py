@@ -1,6 +1,7 @@
 """Offloaded weights on other streams than the one that fetched them."""
 
 import contextlib
+import threading
 from unittest import mock
 
 import pytest
@@ -9,6 +10,7 @@ from sample_model import WIDTH, run_all_layers
 from support import EMULATED, GPU, real_gpu, side_stream
 
 import headrace as hr
+from headrace import _core
 from headrace._offload.schedule import Schedule
 
 
@@ -135,6 +137,45 @@ def test_a_stream_switch_leaves_the_mark_that_detects_writes_alone(models, monke
         with side:
             pass
     assert torch._C._is_cow_tensor(weight)
+
+
+def streams_in_use(model):
+    weights = {each._offloaded[1] for each in model.parameters() if hasattr(each, "_offloaded")}
+    return {stream for each in weights if each.arrival for stream in each.arrival.streams}
+
+
+@real_gpu
+def test_an_external_stream_may_be_destroyed_once_it_is_left(models, tokens):
+    model, twin = models
+    hr.offload(model)
+    found = torch.zeros(WIDTH, WIDTH, device=GPU)
+    for _ in range(2):  # The first launch of a kernel would wait for the stall.
+        found.zero_(), torch.cuda.synchronize()
+        held, owner = model.layers[1].weight, _core.Stream(0)
+        with torch.cuda.stream(torch.cuda.ExternalStream(owner.handle)):
+            run_all_layers(model)
+            torch.cuda._sleep(200_000_000)
+            found.copy_(held)
+        assert owner.handle not in streams_in_use(model)
+        del held
+        run_all_layers(model), run_all_layers(model)
+        del owner
+        assert torch.equal(model(tokens), twin(tokens))
+        torch.cuda.synchronize()
+        assert torch.equal(found, twin.layers[1].weight)
+
+
+def test_an_external_stream_is_forgotten_when_the_last_thread_leaves_it(models, monkeypatch):
+    model, external = models[0], side_stream()
+    hr.offload(model)
+    monkeypatch.setattr("headrace._offload.schedule.external_stream", lambda _: external)
+    monkeypatch.setattr("headrace._offload.weights.current_stream", lambda _: external)
+    held, schedule = model.layers[1].weight, model.layers[1]._parameters.schedule
+    other = threading.Thread(target=schedule.prepare_switch)
+    other.start(), other.join()
+    assert held.numel() and external in streams_in_use(model)
+    schedule.prepare_switch()
+    assert external not in streams_in_use(model)
 
 
 @real_gpu

@@ -36,7 +36,8 @@ def empty_cache(device: Any = None) -> None:
     """
     gpu = _frameworks.resolve_gpu(device)
     if schedules := sys.modules.get("headrace._offload.schedule"):
-        for each in schedules.all_schedules():
+        # A weight may share its memory with another model's backup, which the first round frees.
+        for each in 2 * schedules.all_schedules():
             each.release_all()
     _core.empty_cache(gpu)
 

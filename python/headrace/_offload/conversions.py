@@ -1,6 +1,6 @@
-"""Refuses `to`, `half` and the like for an offloaded model, before they have changed any tensor.
+"""Refuses two kinds of change that a placeholder cannot follow, before they alter any tensor.
 
-They all pass a function to `Module._apply`, which is wrapped for as long as the process lasts.
+PyTorch has no hook for either, so the checks are installed for as long as the process lasts.
 """
 
 import functools
@@ -23,6 +23,7 @@ def _offloaded_layouts(modules: Iterable[Any]) -> set[tuple[Any, ...]]:
 
 @functools.cache
 def check_conversions() -> None:
+    """`to`, `half` and the like all pass a function to `Module._apply`."""
     apply = torch.nn.Module._apply
 
     @functools.wraps(apply)
@@ -36,3 +37,25 @@ def check_conversions() -> None:
         return apply(module, fn, recurse)
 
     torch.nn.Module._apply = check_and_apply
+
+
+@functools.cache
+def check_data_assignments() -> Any:
+    """`tensor.data = placeholder` would leave an ordinary tensor without memory.
+
+    The assignment first calls the operator below, and only subclasses of tensors have this key.
+    """
+    operator = torch.ops.aten._has_compatible_shallow_copy_type.default
+    key = torch._C.DispatchKey.PythonTLSSnapshot
+
+    def check_and_ask(tensor: Any, values: Any) -> Any:
+        if type(values) is OffloadedTensor and type(tensor) is not OffloadedTensor:
+            raise RuntimeError(
+                "an offloaded weight has no memory of its own to give to this tensor's .data; "
+                "assign its clone(), or assign it to a parameter that parameters() lists"
+            )
+        return operator.decompose(tensor, values)
+
+    library = torch.library.Library("aten", "IMPL")
+    library.impl(operator, check_and_ask, key.name)
+    return library

@@ -10,7 +10,7 @@ from torch.nn.parameter import is_lazy
 from .. import _core
 from .._execute.move import Move
 from .._plan.overlaps import overlaps_with_earlier
-from .conversions import check_conversions
+from .conversions import check_conversions, check_data_assignments
 from .placeholders import (
     FetchingParameters,
     OffloadedTensor,
@@ -143,6 +143,7 @@ def offload_model(model: Any, gpu: int, keep_bytes: int, read: Reader) -> None:
                 ]
         schedule = Schedule(order, gpu)
         check_conversions()
+        check_data_assignments()
         for listed in _fetching_dicts(model):
             listed.schedule = schedule
         _replace(model, resident)

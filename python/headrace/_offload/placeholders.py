@@ -47,7 +47,7 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
             device=pytorch.device(weight.parked.gpu),
         )
         made._offloaded = schedule, weight
-        # `other.data = made` takes the storage, and would otherwise crash at its null pointer.
+        # An extension that reads the storage would otherwise crash at its null pointer.
         storage = torch.Tensor.untyped_storage(made)
         torch._C._set_storage_data_ptr_access_error_msg(storage._cdata, _NO_MEMORY)
         return made
@@ -102,11 +102,17 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
             weight.aliases[id(made)] = made
             return made
 
-    def stop_being_alias(self) -> None:
-        """For an alias that becomes a module's parameter, and so has to follow `module.weight`."""
+    def become_parameter(self, replaced: Any) -> None:
+        """Makes an alias follow `module.weight`, since it takes `replaced`'s place in a module."""
         with self._weight() as (_, weight):
-            weight.aliases.pop(id(self), None)
-            weight.is_backup = False
+            if id(self) not in weight.aliases:
+                return
+            if weight.parameters and id(replaced) not in weight.parameters:
+                raise RuntimeError(
+                    f"a second parameter cannot be made from the memory of {weight.name} while it "
+                    "is offloaded; share the parameter itself, or make the new one from a clone()"
+                )
+            weight.parameters[id(self)] = weight.aliases.pop(id(self))
 
     @uncompiled
     def _count_write(self) -> None:
@@ -162,11 +168,14 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
                 return
             if id(self) in weight.aliases:
                 raise RuntimeError("only a parameter's .data can be assigned while it is offloaded")
+            if on_gpu.is_inference():  # The parameter has to work outside inference mode too.
+                on_gpu = torch.empty(0, dtype=self.dtype, device=self.device).set_(on_gpu)
             schedule.take(weight).parameter.data = on_gpu
             if on_gpu.stride() != self.stride():
                 torch.Tensor.data.__set__(self, self.like(on_gpu, schedule, weight))
-            # Two weights that share their memory stay on the GPU, so a backup is merged instead.
-            if its_schedule is schedule and source.is_backup:
+            # A backup's aliases move to this weight, since two weights that share their memory
+            # could not leave the GPU.
+            if source and not source.parameters and its_schedule is schedule:
                 schedule.follow_assignment(weight)
                 weight.take_aliases(source)
 
@@ -208,7 +217,7 @@ class FetchingParameters(dict[str, Any]):
             (owner for owner, copy in copies if copy and copy.parameter is value), None
         )
         if type(value) is OffloadedTensor:
-            value.stop_being_alias()
+            value.become_parameter(self.get(name))
         super().__setitem__(name, value if placeholder is None else placeholder)
 
     def items(self) -> Any:

@@ -87,10 +87,12 @@ class Schedule:
             return copy
 
     def prepare_switch(self) -> None:
-        """Ends the weights' references to the current stream, if the program may destroy it."""
+        """Ends the weights' references to the current stream, if that is an `ExternalStream`."""
         if (stream := external_stream(self._gpu)) is None or is_capturing():
             return
         with self.lock:
+            if torch.cuda.get_allocator_backend() == "cudaMallocAsync":
+                self.release_all()  # That allocator frees memory on the stream that allocated it.
             for weight in {*self._ahead, *self._recent, *self._in_use}:
                 if weight.arrival is not None:
                     weight.arrival.forget_stream(stream, weight.is_held())

@@ -153,7 +153,8 @@ class Arrival:
     def forget_stream(self, stream: int, is_held: bool) -> None:
         """Replaces `stream` with one that is never destroyed, and that waits for its work so far.
 
-        `stream` stays listed while another thread that took the tensor for it may still hold it.
+        If the program holds the tensor, `stream` stays in `streams` until each thread that took
+        the tensor for it has left it.
         """
         self._awaited_by.discard(stream)  # A new stream may get the same handle.
         if stream not in self.streams:
@@ -166,10 +167,10 @@ class Arrival:
             del self.streams[stream]
 
     def __del__(self) -> None:
-        """Calls `record_stream` only now, since that clears the mark that detects writes."""
+        """Calls `record_stream` only now, since that makes the tensor count as written."""
         if self.tensor is None or sys.is_finalizing():
             return
-        if self._awaited_by.isdisjoint(self.streams):
+        if self._awaited_by.isdisjoint(self.streams):  # The fetch may still be running.
             self.streams[background_stream(self._gpu)] = set()
         if (
             len(self.streams) > 1

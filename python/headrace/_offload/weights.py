@@ -96,9 +96,6 @@ class GpuCopy:
         """An assignment to `.data` counts only after `follow_assignment`."""
         return may_be_written(self.values) or self.parameter._version != self._version
 
-    def count_as_changed(self) -> None:
-        self._version = None
-
     def is_reassigned(self) -> bool:
         """Whether an assignment to `.data` has parted the parameter from `values`."""
         parameter = self.parameter
@@ -109,8 +106,15 @@ class GpuCopy:
         old, self.values = self.values, self.parameter.data
         self._first_layout = self._first_layout or _layout(old)
         self._storage = self.values.untyped_storage()
-        self.count_as_changed()
+        self._version = None  # The weight now counts as changed.
         return old
+
+    def with_values(self, values: Any) -> "GpuCopy":
+        """Returns a copy of the same weight for `values`, which other weights may share."""
+        made = GpuCopy(values)
+        made._version, made._first_layout = None, self._first_layout
+        made._own_references = self._own_references
+        return made
 
     def has_its_layout(self) -> bool:
         return _layout(self.parameter) == (self._first_layout or _layout(self.values))
@@ -125,15 +129,16 @@ class Weight:
     """The values of one parameter. If `copy` is set, that has the true ones.
 
     An *alias* is a placeholder that `detach()` or `.data` has made. As in a resident model, it
-    keeps the old values when the parameter's `.data` is assigned.
+    keeps the old values when the parameter's `.data` is assigned. Those values become a *backup*:
+    a `Weight` that belongs to no module's parameter.
     """
 
-    def __init__(self, name: str, parked: ParkedTensors, is_backup: bool = False) -> None:
+    def __init__(self, name: str, parked: ParkedTensors) -> None:
         self.name, self.parked = name, parked
-        self.is_backup = is_backup  # Whether only aliases refer to it, and no module's parameter.
         self.arrival: Arrival | None = None
         self.copy: GpuCopy | None = None
-        # The keys are the aliases' ids.
+        # The placeholders that refer to this weight, by their ids.
+        self.parameters: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.aliases: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._owner: weakref.ref[Any] | None = None
 
@@ -142,7 +147,10 @@ class Weight:
         return self._owner and self._owner()
 
     def set_owner(self, placeholder: Any) -> None:
-        self._owner = None if placeholder is None else weakref.ref(placeholder)
+        self._owner = None
+        self.parameters.clear()
+        if placeholder is not None:
+            self._owner, self.parameters[id(placeholder)] = weakref.ref(placeholder), placeholder
 
     def take(self) -> GpuCopy:
         """Returns the weight on the GPU, for use on the current stream."""
@@ -160,7 +168,7 @@ class Weight:
     def follow_assignment(self) -> "Weight | None":
         """Notices an assignment to `.data`.
 
-        If there are aliases, they move to a new `Weight` with the old values, which is returned.
+        If there are aliases, they move to a backup of the old values, which is returned.
         """
         if self.copy is None or not self.copy.is_reassigned():
             return None
@@ -169,10 +177,9 @@ class Weight:
         self.arrival = old_arrival.with_tensor(self.copy.values)
         if not self.aliases:
             return None
-        former = Weight(self.name, self.parked, is_backup=True)
+        former = Weight(self.name, self.parked)
         with normal_tensors():
-            former.arrival, former.copy = old_arrival, GpuCopy(old_values)
-        former.copy.count_as_changed()
+            former.arrival, former.copy = old_arrival, self.copy.with_values(old_values)
         former.take_aliases(self)
         return former
 
@@ -191,8 +198,7 @@ class Weight:
 
     def try_release(self) -> bool:
         """Frees the GPU's copy, unless the program refers to it or a change cannot be parked."""
-        is_reachable = bool(self.aliases) or not self.is_backup
-        if (copy := self.copy) is not None and is_reachable:
+        if (copy := self.copy) is not None and (self.parameters or self.aliases):
             if copy.is_held() or (copy.may_have_changed() and not self._try_parking(copy)):
                 return False
             self.update_owner()

@@ -231,12 +231,12 @@ def test_a_compiled_model_is_right(backend):
     assert fetched_bytes(model) < 2 * MIB
 
 
-def test_a_tensor_that_took_a_placeholders_storage_raises(models):
-    model, twin = models
+def test_a_placeholders_storage_gives_no_pointer(models):
+    model, _ = models
     hr.offload(model)
-    twin.head.weight.data = model.state_dict()["head.weight"]
+    storage = torch.Tensor.untyped_storage(model.state_dict()["head.weight"])
     with pytest.raises(RuntimeError, match="no memory of its own"):
-        torch.equal(twin.head.weight, model.head.weight)
+        torch.empty(0, device=GPU).set_(storage).sum()
 
 
 @pytest.mark.parametrize("call", [hr.offload, hr.sleep])

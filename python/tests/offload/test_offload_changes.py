@@ -9,6 +9,7 @@ from sample_model import WIDTH, Model, fetched_bytes, run_all_layers
 from support import GPU, MIB, python
 from test_load import assert_same_tensors
 from torch import nn
+from torch._subclasses import FakeTensorMode
 from torch.nn.utils import prune
 
 import headrace as hr
@@ -100,6 +101,19 @@ def change_a_restored_backup(model):
     backup.mul_(2)
 
 
+def assign_under_inference_mode(model):
+    with torch.inference_mode():
+        listed_weight(model, 1).data = listed_weight(model, 1) * 2
+
+
+def restore_a_backup_that_overlaps_itself(model):
+    listed_weight(model, 1).data = torch.ones(WIDTH, device=GPU).expand(WIDTH, WIDTH)
+    backup = listed_weight(model, 1).data
+    assign_data(model)
+    hr.empty_cache()
+    listed_weight(model, 1).data = backup.clone()
+
+
 def make_a_backup_a_parameter(model):
     backup = nn.Parameter(listed_weight(model, 1).data)
     assign_data(model)
@@ -132,6 +146,7 @@ def make_a_backup_a_parameter(model):
         *(assign_data, assign_parameter, tie, change_much_later, change_under_inference_mode),
         *(change_through_another_tensor, take_a_fused_step, assign_other_strides),
         *(tie_listed_data, change_a_restored_backup, make_a_backup_a_parameter),
+        *(assign_under_inference_mode, restore_a_backup_that_overlaps_itself),
         *(swap_listed_data, assign_own_state, change_a_vector_of_parameters),
     ],
 )
@@ -241,6 +256,48 @@ def test_assigning_the_data_of_an_alias_is_refused(models, tokens):
     with pytest.raises(RuntimeError, match="only a parameter's"):
         model.state_dict()["layers.1.weight"].data = torch.eye(WIDTH, device=GPU)
     assert torch.equal(model(tokens), twin(tokens))
+
+
+def test_a_second_parameter_on_a_weights_memory_is_refused(models, tokens):
+    model, twin = models
+    hr.offload(model)
+    with pytest.raises(RuntimeError, match="share the parameter itself"):
+        model.layers[2].weight = nn.Parameter(listed_weight(model, 1).data)
+    assert torch.equal(model(tokens), twin(tokens))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_placeholder_is_refused_as_the_data_of_an_ordinary_tensor(models, tokens, mode):
+    model, twin = models
+    hr.offload(model)
+    for each in models:
+        with mode(), pytest.raises(RuntimeError, match="assign its clone"):
+            each.layers[2].weight.data = model.state_dict()["layers.1.weight"]
+    assert torch.equal(model(tokens), twin(tokens))
+
+
+@pytest.mark.parametrize("untie", [assign_data, assign_parameter])
+def test_weights_that_are_no_longer_tied_leave_the_gpu(models, untie):
+    model, _ = models
+    hr.offload(model)
+    listed_weight(model, 1).data = listed_weight(model, 2).data
+    backup, shared = (
+        listed_weight(model, 2).data,
+        weakref.ref(model.layers[2].weight.untyped_storage()),
+    )
+    listed_weight(model, 2).data = torch.eye(WIDTH, device=GPU)
+    untie(model)
+    hr.empty_cache()
+    assert shared() is None
+    assert torch.equal(backup, models[1].layers[2].weight)
+
+
+def test_other_subclasses_are_assigned_as_before_any_offloading(models):
+    hr.offload(models[0])
+    with FakeTensorMode():
+        tensor = torch.empty(2)
+        tensor.data = torch.empty(3)
+    assert tensor.shape == (3,)
 
 
 def test_the_state_dict_has_a_weights_new_shape_and_type(models):

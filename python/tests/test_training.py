@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader
 
 import headrace as hr
 from headrace._execute import fast_path
+from headrace._functions.lookahead import WorkerLookahead
 
 
 @pytest.fixture(autouse=True, params=["fast path", "general path"])
@@ -163,9 +164,17 @@ def test_a_break_leaves_persistent_workers_where_a_plain_loop_leaves_them():
 
 
 @pytest.mark.parametrize("path", ["general path"], indirect=True)
-def test_a_batch_that_the_workers_have_delivered_is_uploaded_early_and_once():
+def test_a_batch_that_the_workers_have_delivered_is_uploaded_early_and_once(monkeypatch):
+    peek = WorkerLookahead.peek
+
+    def peek_once_delivered(lookahead):
+        while lookahead._iterator._tasks_outstanding and lookahead._iterator._data_queue.empty():
+            time.sleep(0.001)
+        return peek(lookahead)
+
+    monkeypatch.setattr(WorkerLookahead, "peek", peek_once_delivered)
     loader, before = with_workers(torch.zeros(20, 100, dtype=torch.uint8)), moved_bytes()
-    uploaded = [(moved_bytes() - before) // 100 for _ in slowly(hr.prefetch(loader), 0.1)]
+    uploaded = [(moved_bytes() - before) // 100 for _ in slowly(hr.prefetch(loader))]
     assert max(count - step for step, count in enumerate(uploaded, 1)) == 1
     assert uploaded[-1] == 20
 

@@ -70,8 +70,11 @@ class Schedule:
         with self.lock:
             if weight in self._recent:
                 return weight.take()
+            # Weights are released and fetched several at a time, which takes the host less time.
             was_expected = self._ahead.pop(weight, None)
-            self._release_old(weight.parked.nbytes)
+            will_fetch = not was_expected or 2 * sum(self._ahead.values()) < self._ahead_bytes
+            if will_fetch:
+                self._release_old(weight.parked.nbytes)
             try:
                 copy = weight.take()
             except torch.cuda.OutOfMemoryError:
@@ -81,8 +84,7 @@ class Schedule:
             self._recent_bytes += weight.parked.nbytes
             if place is not None:
                 self._note_use(place, weight)
-                # Several weights are fetched at a time, since each start costs two events.
-                if not was_expected or 2 * sum(self._ahead.values()) < self._ahead_bytes:
+                if will_fetch:
                     self._fetch_ahead(place)
             return copy
 
@@ -166,9 +168,10 @@ class Schedule:
             with contextlib.suppress(torch.cuda.OutOfMemoryError):
                 arrivals = Arrival.of_each([each.parked for each in missing])
                 for weight, arrival in zip(missing, arrivals, strict=False):
-                    weight.arrival, self._ahead[weight] = arrival, weight.parked.nbytes
+                    self._ahead[weight] = weight.parked.nbytes
+                    weight.expect(arrival)
 
     def _drop_ahead(self, weights: Iterable[Weight]) -> None:
         for weight in weights:
-            weight.arrival = None
+            weight.copy, weight.arrival = None, None
             del self._ahead[weight]

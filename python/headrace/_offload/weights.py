@@ -154,16 +154,19 @@ class Weight:
 
     def take(self) -> GpuCopy:
         """Returns the weight on the GPU, for use on the current stream."""
-        if self.arrival is None:
-            (self.arrival,) = Arrival.of_each([self.parked])
-        values = self.arrival.take(current_stream(self.parked.gpu))
         if self.copy is None:
-            with normal_tensors():
-                # PyTorch can watch only memory of its own allocators.
-                values = values.clone() if EMULATED else values
-                watch_for_writes(values)
-                self.copy = GpuCopy(values)
+            self.expect(*Arrival.of_each([self.parked]))
+        assert self.arrival is not None and self.copy is not None
+        self.arrival.take(current_stream(self.parked.gpu))
         return self.copy
+
+    def expect(self, arrival: Arrival) -> None:
+        """Prepares the GPU's copy while its values are on their way."""
+        with normal_tensors():
+            # PyTorch can watch only memory of its own allocators.
+            values = arrival.tensor.clone() if EMULATED else arrival.tensor
+            watch_for_writes(values)
+            self.arrival, self.copy = arrival, GpuCopy(values)
 
     def follow_assignment(self) -> "Weight | None":
         """Notices an assignment to `.data`.

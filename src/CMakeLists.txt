@@ -78,6 +78,7 @@ add_library(headrace_objects OBJECT
   copies/batch/batch_sides.cpp
   copies/batch/checked_batch.cpp
   copies/direct_part.cpp
+  copies/dma_queue.cpp
   copies/file/file.cpp
   copies/file/file_copy.cpp
   copies/file/file_side.cpp

@@ -4,19 +4,21 @@ namespace headrace::detail {
 
 piece_queue::piece_queue(direction dir, const kernel_set* kernels, counters& counts,
                          stream_handle stream)
-    : kernels_(kernels), counts_(counts), stream_(stream) {
+    : kernels_(kernels), counts_(counts), stream_(stream), without_kernel_(stream) {
   list_.writes_host = dir == direction::download;
 }
 
 piece_queue::piece_queue(direction dir, staged_at staged, const kernel_set* kernels,
                          counters& counts, stream_handle stream)
-    : piece_queue(dir, staged.on_device != nullptr ? kernels : nullptr, counts, stream) {
+    : piece_queue(dir, kernels, counts, stream) {
+  pinned_ = staged.on_device != nullptr;
   std::uintptr_t& staged_offset = dir == direction::upload ? src_offset_ : dst_offset_;
   // The difference may wrap around, and is unused if the memory is not pinned.
   staged_offset = addresses(staged.on_device, 0).offset - addresses(staged.on_host, 0).offset;
 }
 
 void piece_queue::flush() {
+  without_kernel_.flush();
   if (worth_a_kernel(list_.count)) {
     kernels_->copy(list_, stream_);
     counts_.kernel_bytes += list_.bytes;

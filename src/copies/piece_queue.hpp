@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "copies/dma_queue.hpp"
 #include "engine/counters.hpp"
 #include "kernels/kernel_set.hpp"
 #include "plan/route.hpp"
@@ -10,8 +11,8 @@
 namespace headrace::detail {
 
 /// Collects pieces that all go in one direction, and queues them in any order. Short ones share a
-/// kernel if there is one and they are worth a launch. The others get a copy each, and never
-/// cuMemcpyBatchAsync: docs/development/tuning.md says why.
+/// kernel if there is one and they are worth a launch. The others go to the copy engine, but never
+/// by cuMemcpyBatchAsync: docs/development/tuning.md says why.
 class piece_queue {
  public:
   /// For pieces whose host side is pinned memory that kernels use at the same address.
@@ -23,8 +24,10 @@ class piece_queue {
 
   /// `run_bytes` is the length of the contiguous GPU range that the piece is cut from.
   void add(const piece& next, std::size_t run_bytes) {
-    if (kernels_ == nullptr || suits_copy_engine(run_bytes)) {
+    if (!pinned_ || suits_copy_engine(run_bytes)) {
       the_driver().copy(next.dst, next.src, next.bytes, stream_);
+    } else if (kernels_ == nullptr) {
+      without_kernel_.add(next);
     } else {
       add_short(next);
     }
@@ -49,9 +52,11 @@ class piece_queue {
   // Added to a piece's addresses, these give the addresses that a kernel uses.
   std::uintptr_t dst_offset_ = 0;
   std::uintptr_t src_offset_ = 0;
+  bool pinned_ = true;
   const kernel_set* kernels_;
   counters& counts_;
   stream_handle stream_;
+  dma_queue without_kernel_;
   longest_segment_list list_;
 };
 

@@ -106,11 +106,11 @@ void sort_by(Address piece::* side, std::span<const piece> pieces,
 /// Checks the pieces for overlaps. Returns the indices of those that are not empty, in an order
 /// that puts mergeable neighbours next to each other.
 std::vector<std::uint64_t> checked_order(std::span<const piece> pieces, bool any_empty,
-                                         bool one_direction) {
+                                         bool one_direction, bool kernels) {
   std::vector<std::uint64_t> order(pieces.size());
   std::iota(order.begin(), order.end(), std::uint64_t{0});
   if (any_empty) std::erase_if(order, [pieces](std::size_t n) { return pieces[n].bytes == 0; });
-  if (one_direction && written_far_apart(pieces)) return order;
+  if (kernels && one_direction && written_far_apart(pieces)) return order;
 
   sort_by(&piece::dst, pieces, order);
   for (std::size_t n = 1; n < order.size(); ++n) {
@@ -185,7 +185,8 @@ void leave_long_pieces_to_the_driver(direct_pieces& direct) {
 
 }  // namespace
 
-batch_routes route_batch(std::span<const piece> pieces, std::span<const piece_info> info) {
+batch_routes route_batch(std::span<const piece> pieces, std::span<const piece_info> info,
+                         bool kernels) {
   const auto bit = [](piece_kind kind) { return 1U << static_cast<unsigned>(kind); };
   unsigned kinds = 0;
   for (const piece_info& each : info) kinds |= bit(each.kind);
@@ -195,7 +196,8 @@ batch_routes route_batch(std::span<const piece> pieces, std::span<const piece_in
   std::vector<std::uint64_t> uploads =
       checked_order(pieces, (kinds & bit(piece_kind::empty)) != 0,
                     only(piece_kind::pageable_upload, piece_kind::pinned_upload) ||
-                        only(piece_kind::pageable_download, piece_kind::pinned_download));
+                        only(piece_kind::pageable_download, piece_kind::pinned_download),
+                    kernels);
 
   batch_routes routes;
   std::vector<std::uint64_t> downloads;

@@ -45,7 +45,7 @@ struct staged_runs {
 
 /// Pieces that need no staging, and that all write the same side.
 struct direct_pieces {
-  std::vector<piece> short_pieces{};  ///< For a kernel, or else for a copy each.
+  std::vector<piece> short_pieces{};  ///< For a kernel, or else for the copy engine.
   std::vector<piece> by_driver{};
   std::size_t bytes = 0;
 };
@@ -57,7 +57,9 @@ struct batch_routes {
   direct_pieces to_host{};
 };
 
-/// Throws if a piece writes what another one reads or writes, and names both.
-batch_routes route_batch(std::span<const piece> pieces, std::span<const piece_info> info);
+/// Throws if a piece writes what another one reads or writes, and names both. Without
+/// `kernels`, the pieces are always sorted by their place on the GPU, so that they can share DMAs.
+batch_routes route_batch(std::span<const piece> pieces, std::span<const piece_info> info,
+                         bool kernels);
 
 }  // namespace headrace::detail

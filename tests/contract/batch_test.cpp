@@ -12,6 +12,12 @@ namespace {
 class memories {
  public:
   enum kind : std::size_t { pageable, pinned, device };
+  /// Each pair is a destination and a source.
+  static constexpr std::array<std::array<kind, 2>, 5> ways{{{device, pageable},
+                                                            {pageable, device},
+                                                            {device, pinned},
+                                                            {pinned, device},
+                                                            {device, device}}};
 
   explicit memories(std::size_t half)
       : half_(half), pageable_(2 * half), pinned_(2 * half), device_(2 * half) {
@@ -33,11 +39,6 @@ class memories {
   /// Pieces of every kind, some of them neighbours, in random order.
   std::vector<hr::piece> random_pieces(std::size_t count, std::size_t longest) {
     auto random = make_random();
-    constexpr std::array<std::array<kind, 2>, 5> ways{{{device, pageable},
-                                                       {pageable, device},
-                                                       {device, pinned},
-                                                       {pinned, device},
-                                                       {device, device}}};
     const std::size_t grain = std::array{1_uz, 4_uz, 16_uz}[random() % 3];
     std::vector<hr::piece> pieces;
     std::array<std::size_t, 3> used{};
@@ -85,6 +86,30 @@ class memories {
 
 using Batch = by_route;
 FOR_ALL_ROUTES(Batch);
+
+/// Pieces of one size can share 2D copies. Some steps differ, and some sources repeat or descend.
+TEST_P(Batch, PiecesOfOneSizeAgreeWithALoop) {
+  auto random = make_random();
+  for (const auto& [to, from] : memories::ways) {
+    for (const std::size_t size : {1_uz, 1001_uz, 32 * KiB}) {
+      constexpr std::size_t count = 60;
+      memories memory(4 * count * size);
+      std::vector<hr::piece> pieces;
+      for (std::size_t n = 0; n < count; ++n) {
+        const std::size_t dst = (4 * n * size) + (random() % 5 == 0 ? random() % (3 * size) : 0);
+        const std::size_t src = random() % 5 == 0 ? random() % count : n;
+        pieces.push_back(memory.piece(to, dst, from, 3 * src * size, size));
+      }
+      std::ranges::shuffle(pieces, random);
+      queue_slow_work(stream, 1ms);
+      GetParam().copy(engine, std::span(std::as_const(pieces)), stream,
+                      hr::batch_options{.kernels = GetParam().kernels});
+      stream.synchronize();
+      ASSERT_TRUE(memory.host_is_right()) << size << " bytes";
+      ASSERT_TRUE(memory.device_is_right()) << size << " bytes";
+    }
+  }
+}
 
 TEST_P(Batch, AnyMixOfPiecesAgreesWithALoop) {
   constexpr std::array<std::pair<std::size_t, std::size_t>, 8> sizes{{{1, 300},

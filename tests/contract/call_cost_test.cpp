@@ -61,6 +61,29 @@ TEST_F(CallCost, EachKindOfSmallCopyMakesAFixedNumberOfDriverCalls) {
             5);
 }
 
+TEST_F(CallCost, WithoutKernelsPiecesOfOneSizeShareDriverCalls) {
+  if (!hr::is_emulated()) GTEST_SKIP() << "needs the emulated device";
+  constexpr std::size_t count = 1000;
+  const auto calls_of = [&](std::size_t most_skew) {
+    auto random = make_random();
+    std::vector<hr::piece> pieces;
+    for (std::size_t n = 0; n < count; ++n) {
+      const std::size_t place = (n * 37 % count * 64) + (random() % (most_skew + 1));
+      pieces.push_back({.dst = static_cast<std::byte*>(device.data()) + place,
+                        .src = &host[n * 64],
+                        .bytes = 16});
+    }
+    engine.copy(pieces, stream, {.kernels = false});
+    stream.synchronize();  // On a busy stream, the call would look up each source.
+    emulation().calls_until_fault = 0;
+    engine.copy(pieces, stream, {.kernels = false});
+    return -emulation().calls_until_fault.load();
+  };
+  // About a hundred calls are those of the chunks.
+  EXPECT_LT(calls_of(0), count / 5);
+  EXPECT_LT(calls_of(40), count * 7 / 10);
+}
+
 }  // namespace
 
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)

@@ -37,7 +37,7 @@ struct made_up_batch {
         {.dst = reinterpret_cast<void*>(dst), .src = reinterpret_cast<void*>(src), .bytes = size});
     facts.push_back({.kind = kind, .starts_allocation = starts});
   }
-  [[nodiscard]] batch_routes routes() const { return route_batch(pieces, facts); }
+  [[nodiscard]] batch_routes routes() const { return route_batch(pieces, facts, true); }
 };
 
 constexpr std::size_t gpu = 0x7f00'0000'0000;

@@ -103,12 +103,12 @@ located_region locate(const loaded_functions& cu, const region& box) {
           .gpu = (upload ? dst : src).gpu};
 }
 
-/// Without kernels, the engine makes a DMA for each piece of a batch, and for each slice that does
-/// not continue the rows of the one before on the GPU. The driver does better with thin slices, and
-/// with the short pieces of an upload.
+/// Without kernels, the engine may need a DMA for each piece of a batch, and for each slice that
+/// does not continue the rows of the one before on the GPU. The driver does better with thin
+/// slices, and with the short pieces of an upload.
 bool has_short_pieces(const copy_call& call, bool upload) {
   constexpr std::size_t slice_cost_bytes = std::size_t{32} << 10U;
-  const std::size_t piece_cost_bytes = upload ? 8192 : 0;
+  const std::size_t piece_cost_bytes = upload ? std::size_t{16} << 10U : 0;
   std::size_t cost = 0;
   for (std::size_t nth = 0; nth < call.regions.count && cost <= call.bytes; ++nth) {
     const region each = call.regions[nth];

@@ -70,7 +70,7 @@ transfer submit_batch(const copy_call& call, const std::shared_ptr<const checked
 transfer copy_batch(const copy_call& call, std::span<const piece> pieces,
                     const batch_options& options) {
   return call.run(0, [&] {
-    const auto batch = check_batch(pieces, call, true);
+    const auto batch = check_batch(pieces, call, true, options.kernels);
     return batch ? submit_batch(call, batch, pieces, options) : transfer();
   });
 }
@@ -97,7 +97,10 @@ transfer copy_batch(const copy_call& call, const batch_plan& plan, const batch_o
 using namespace detail;
 
 batch_plan::batch_plan(std::span<const piece> pieces)
-    : checked_(api_call("batch_plan", 0, [pieces] { return check_batch(pieces, {}, false); })) {}
+    : checked_(api_call("batch_plan", 0, [pieces] {
+        return check_batch(pieces, {}, /*once=*/false,
+                           /*kernels=*/false);  // A copy may forbid them.
+      })) {}
 
 void copy(std::span<const piece> pieces, stream_ref stream, const batch_options& options) {
   copy_batch(blocking_call("copy", stream), pieces, options);

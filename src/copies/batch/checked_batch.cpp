@@ -68,7 +68,7 @@ void describe_pieces(std::span<const piece> pieces, std::size_t& index, pointer_
 }  // namespace
 
 std::shared_ptr<const checked_batch> check_batch(std::span<const piece> pieces,
-                                                 const copy_call& call, bool once) {
+                                                 const copy_call& call, bool once, bool kernels) {
   std::size_t index = 0;
   while (index < pieces.size() && pieces[index].bytes == 0) ++index;
   if (index == pieces.size()) return {};
@@ -89,7 +89,7 @@ std::shared_ptr<const checked_batch> check_batch(std::span<const piece> pieces,
   if (once && !first.whole.info.in_place && pieces.size() >= prewake_pieces) {
     engine_for(call.chosen, first.gpu).lanes().prewake_workers();
   }
-  batch->routes = route_batch(pieces, info);
+  batch->routes = route_batch(pieces, info, kernels);
   return batch;
 }
 

@@ -27,8 +27,8 @@ struct checked_batch {
 };
 
 /// Null if there is nothing to copy. A batch that is copied only `once` may trade exact answers
-/// about pageable memory for speed.
+/// about pageable memory for speed. `kernels` says whether the caller allows them.
 std::shared_ptr<const checked_batch> check_batch(std::span<const piece> pieces,
-                                                 const copy_call& call, bool once);
+                                                 const copy_call& call, bool once, bool kernels);
 
 }  // namespace headrace::detail

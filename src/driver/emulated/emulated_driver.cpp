@@ -189,6 +189,13 @@ class emulation final : public emulated_driver {
     if (std::cmp_less(std::min(dst.stride, src.stride), dst.item_bytes)) {
       fail(errc::device_failure, "copying rows failed: invalid pitch");
     }
+    for (const strided_run& side : {dst, src}) {
+      const pointer_info first = memory_.describe(side.data);
+      if (first.kind == memory_kind::device &&
+          !first.allocation.contains(addresses(side.item(side.items - 1), side.item_bytes))) {
+        fail(errc::device_failure, "copying rows failed: they leave their allocation");
+      }
+    }
     push(stream, [=] {
       for (std::size_t n = 0; n < dst.items; ++n) {
         std::memcpy(dst.item(n), src.item(n), dst.item_bytes);

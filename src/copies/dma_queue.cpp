@@ -38,7 +38,7 @@ bool dma_queue::try_append(const piece& next) {
   const auto dst = with_row(dst_, next.dst, dst_memory_);
   const auto src = dst ? with_row(src_, next.src, src_memory_) : std::nullopt;
   if (!dst || !src) return false;
-  // The driver's 2D copy needs a kernel within a GPU, and keeps using pageable memory.
+  // Within a GPU, a 2D copy needs a kernel. It may use pageable memory after the call returns.
   using enum memory_kind;
   const std::pair kinds(dst_memory_.kind, src_memory_.kind);
   if (kinds != std::pair(device, pinned) && kinds != std::pair(pinned, device)) return false;

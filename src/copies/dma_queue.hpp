@@ -7,8 +7,8 @@
 
 namespace headrace::detail {
 
-/// Gives pieces to the copy engine, in few calls. Successive pieces of one size share a 2D copy for
-/// as long as they are evenly spaced, which two always are, and each side stays in one allocation.
+/// Gives pieces to the copy engine, in few calls. Between pinned and GPU memory, successive pieces
+/// of one size share a 2D copy while both addresses rise in constant steps within one allocation.
 class dma_queue {
  public:
   explicit dma_queue(stream_handle stream) noexcept : stream_(stream) {}

@@ -58,7 +58,7 @@ struct batch_routes {
 };
 
 /// Throws if a piece writes what another one reads or writes, and names both. Without
-/// `kernels`, the pieces are always sorted by their place on the GPU, so that they can share DMAs.
+/// `kernels`, the pieces are always sorted by address, so that they can share DMAs.
 batch_routes route_batch(std::span<const piece> pieces, std::span<const piece_info> info,
                          bool kernels);
 

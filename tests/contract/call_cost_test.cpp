@@ -64,7 +64,8 @@ TEST_F(CallCost, EachKindOfSmallCopyMakesAFixedNumberOfDriverCalls) {
 TEST_F(CallCost, WithoutKernelsPiecesOfOneSizeShareDriverCalls) {
   if (!hr::is_emulated()) GTEST_SKIP() << "needs the emulated device";
   constexpr std::size_t count = 1000;
-  const auto calls_of = [&](std::size_t most_skew) {
+  hr::engine without_kernels({.kernels = false});
+  const auto calls_of = [&](hr::engine& chosen, bool kernels, std::size_t most_skew) {
     auto random = make_random();
     std::vector<hr::piece> pieces;
     for (std::size_t n = 0; n < count; ++n) {
@@ -73,15 +74,16 @@ TEST_F(CallCost, WithoutKernelsPiecesOfOneSizeShareDriverCalls) {
                         .src = &host[n * 64],
                         .bytes = 16});
     }
-    engine.copy(pieces, stream, {.kernels = false});
+    chosen.copy(pieces, stream, {.kernels = kernels});
     stream.synchronize();  // On a busy stream, the call would look up each source.
     emulation().calls_until_fault = 0;
-    engine.copy(pieces, stream, {.kernels = false});
+    chosen.copy(pieces, stream, {.kernels = kernels});
     return -emulation().calls_until_fault.load();
   };
-  // About a hundred calls are those of the chunks.
-  EXPECT_LT(calls_of(0), count / 5);
-  EXPECT_LT(calls_of(40), count * 7 / 10);
+  // Some calls are those of the chunks.
+  EXPECT_LT(calls_of(engine, false, 0), count / 5);
+  EXPECT_LT(calls_of(without_kernels, true, 0), count / 5);
+  EXPECT_LT(calls_of(engine, false, 40), count * 7 / 10);
 }
 
 }  // namespace

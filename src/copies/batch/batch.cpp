@@ -96,11 +96,10 @@ transfer copy_batch(const copy_call& call, const batch_plan& plan, const batch_o
 
 using namespace detail;
 
+// The pieces are sorted as if without kernels, since a later copy of the plan may forbid them.
 batch_plan::batch_plan(std::span<const piece> pieces)
-    : checked_(api_call("batch_plan", 0, [pieces] {
-        return check_batch(pieces, {}, /*once=*/false,
-                           /*kernels=*/false);  // A copy may forbid them.
-      })) {}
+    : checked_(
+          api_call("batch_plan", 0, [pieces] { return check_batch(pieces, {}, false, false); })) {}
 
 void copy(std::span<const piece> pieces, stream_ref stream, const batch_options& options) {
   copy_batch(blocking_call("copy", stream), pieces, options);

@@ -89,7 +89,8 @@ std::shared_ptr<const checked_batch> check_batch(std::span<const piece> pieces,
   if (once && !first.whole.info.in_place && pieces.size() >= prewake_pieces) {
     engine_for(call.chosen, first.gpu).lanes().prewake_workers();
   }
-  batch->routes = route_batch(pieces, info, kernels);
+  batch->routes =
+      route_batch(pieces, info, kernels && engine_for(call.chosen, first.gpu).settings().kernels);
   return batch;
 }
 

@@ -99,7 +99,7 @@ def _replace(model: Any, values: dict[Any, Any]) -> None:
         if isinstance(tensor, OffloadedTensor):
             restore_parameter(tensor, new)
         elif isinstance(tensor, torch.nn.Parameter) and tensor is not new:
-            if tensor.is_meta:
+            if tensor.is_meta or tensor.is_inference():  # Neither can take ordinary `.data`.
                 swap_contents(tensor, torch.nn.Parameter(new, requires_grad=False))
             else:
                 tensor.data = new
@@ -160,6 +160,8 @@ def restore_model(model: Any, device: int) -> None:
                 values[tensor] = Move(tensor.on_gpu(), device).run()
             else:
                 values[tensor] = Move(tensor, device).run()
+        with_gradients = (each for each in model.parameters() if each.grad is not None)
+        gradients = {each: Move(each.grad, device).run() for each in with_gradients}
         for schedule in {listed.schedule for listed in _fetching_dicts(model)}:
             for weight in schedule.weights:
                 if copy := weight.copy:  # The program may still hold it.
@@ -172,3 +174,5 @@ def restore_model(model: Any, device: int) -> None:
             if isinstance(module._parameters, FetchingParameters):
                 module._parameters = dict(module._parameters.items())
         _replace(model, values)
+        for parameter, gradient in gradients.items():
+            parameter.grad = gradient

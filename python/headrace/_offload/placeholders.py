@@ -263,6 +263,7 @@ def make_placeholder(parameter: Any, placeholder: OffloadedTensor) -> None:
     swap_contents(parameter, placeholder)
     parameter._offloaded, parameter._is_param = offloaded, True
     offloaded[1].set_owner(parameter)
+    offloaded[1].parameters[id(parameter)] = parameter
     if parameter.requires_grad:
         parameter._refusal = refuse_gradient(parameter, offloaded[1].name)
 
@@ -271,6 +272,7 @@ def restore_parameter(placeholder: Any, values: Any) -> None:
     """The reverse of `make_placeholder`."""
     if "_refusal" in vars(placeholder):
         placeholder._refusal.remove()
+    placeholder._offloaded[1].parameters.pop(id(placeholder), None)
     swap_contents(placeholder, torch.nn.Parameter(values, requires_grad=False))
     for name in _OWN_ATTRIBUTES:
         vars(placeholder).pop(name, None)

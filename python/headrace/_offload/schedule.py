@@ -55,6 +55,7 @@ class Schedule:
         self._ahead: dict[Weight, int] = {}  # With their sizes.
         self._recent: collections.OrderedDict[Weight, None] = collections.OrderedDict()
         self._recent_bytes = 0
+        self._last_was_large = False  # Such a weight is released at once after its use.
         # The weights that are no longer recent, but to which the program still refers.
         self._in_use: collections.deque[Weight] = collections.deque()
         self.lock = threading.RLock()
@@ -70,10 +71,10 @@ class Schedule:
         with self.lock:
             if weight in self._recent:
                 return weight.take()
-            # Weights are released and fetched several at a time, which takes the host less time.
             was_expected = self._ahead.pop(weight, None)
+            # Weights are released and fetched several at a time, which takes the host less time.
             will_fetch = not was_expected or 2 * sum(self._ahead.values()) < self._ahead_bytes
-            if will_fetch:
+            if will_fetch or self._last_was_large:
                 self._release_old(weight.parked.nbytes)
             try:
                 copy = weight.take()
@@ -82,6 +83,7 @@ class Schedule:
                 copy = weight.take()
             self._recent[weight] = None
             self._recent_bytes += weight.parked.nbytes
+            self._last_was_large = 2 * weight.parked.nbytes > self._ahead_bytes
             if place is not None:
                 self._note_use(place, weight)
                 if will_fetch:

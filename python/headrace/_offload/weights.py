@@ -38,8 +38,8 @@ def _layout(tensor: Any) -> tuple[Any, ...]:
 class GpuCopy:
     """The parameter that the program gets, and what is needed to see what the program does to it.
 
-    An *owner* is the weight's placeholder in the model, which keeps `requires_grad` and the
-    program's own attributes between two fetches.
+    An *owner* is the weight's placeholder in the model, which keeps `requires_grad`, `grad` and
+    the program's own attributes between two fetches.
     """
 
     def __init__(self, values: Any) -> None:
@@ -49,8 +49,9 @@ class GpuCopy:
         self._version, self._storage = self.parameter._version, self.values.untyped_storage()
         self._first_layout: tuple[Any, ...] | None = None  # Set once `values` has been replaced.
         self._refusal: Any = None  # The handle of the hook that refuses a gradient.
-        # The next two hold their values at the last exchange with the owner.
+        # The next three hold their values at the last exchange with the owner.
         self._requires_grad = False
+        self._grad: Any = None
         self._attributes: dict[str, Any] = {}
         self._own_references = self._references()
 
@@ -58,6 +59,8 @@ class GpuCopy:
         """Gives the owner the changes to the parameter, other than those to its values."""
         if self.parameter.requires_grad != self._requires_grad:
             owner.requires_grad = self._requires_grad = self.parameter.requires_grad
+        if self.parameter.grad is not self._grad:
+            owner.grad = self._grad = self.parameter.grad
         before, now = self._attributes, vars(self.parameter)
         if not before and not now:
             return
@@ -69,10 +72,12 @@ class GpuCopy:
         self._attributes = now.copy()
 
     def exchange_with(self, owner: Any) -> None:
-        """Passes changes of `requires_grad` and of attributes to the owner, and then back."""
+        """Passes changes of `requires_grad`, `grad` and attributes to the owner, and then back."""
         self.update_owner(owner)
         if owner.requires_grad != self._requires_grad:
             self.parameter.requires_grad = self._requires_grad = owner.requires_grad
+        if owner.grad is not self._grad:
+            self.parameter.grad = self._grad = owner.grad
         attributes = owner.user_attributes()
         if attributes or self._attributes:
             self._attributes, self.parameter.__dict__ = attributes, attributes.copy()
@@ -147,10 +152,7 @@ class Weight:
         return self._owner and self._owner()
 
     def set_owner(self, placeholder: Any) -> None:
-        self._owner = None
-        self.parameters.clear()
-        if placeholder is not None:
-            self._owner, self.parameters[id(placeholder)] = weakref.ref(placeholder), placeholder
+        self._owner = None if placeholder is None else weakref.ref(placeholder)
 
     def take(self) -> GpuCopy:
         """Returns the weight on the GPU, for use on the current stream."""

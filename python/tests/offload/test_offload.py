@@ -169,6 +169,28 @@ def test_autocast_keeps_no_weights_and_shared_memory_stays_shared(models, tokens
         assert torch.equal(found, twin(tokens))
 
 
+@torch.no_grad()
+def test_a_large_weight_leaves_the_gpu_although_another_is_on_its_way():
+    widths = [2**14, *[128] * 9, 2**14]
+    model = nn.Sequential(*(nn.Linear(*each) for each in itertools.pairwise(widths)))
+    hr.offload(model)
+    held = []
+    model[3].register_forward_hook(lambda *_: held.append(fetched_bytes(model)))
+    model(torch.ones(2**14, device=GPU))
+    assert 8 * MIB < held[0] < 9 * MIB
+
+
+@pytest.mark.parametrize("start", ["cpu", 0])
+@torch.inference_mode()
+def test_a_model_that_was_built_in_inference_mode_works(tokens, start):
+    model = hr.move_(Model().eval(), start)
+    expected = hr.move_(copy.deepcopy(model))(tokens)
+    handle = hr.offload(model)
+    assert torch.equal(model(tokens), expected)
+    handle.remove("cpu")
+    assert torch.equal(hr.move_(model)(tokens), expected)
+
+
 def test_a_model_on_meta_starts_from_a_checkpoint(models, tokens, tmp_path):
     hr.save(models[0].state_dict(), tmp_path, max_shard_bytes=MIB)
     with torch.device("meta"):

@@ -6,7 +6,7 @@ import weakref
 import pytest
 import torch
 from sample_model import WIDTH, Model, fetched_bytes, run_all_layers
-from support import GPU, MIB, python
+from support import GPU, MIB, on_gpu, python
 from test_load import assert_same_tensors
 from torch import nn
 from torch._subclasses import FakeTensorMode
@@ -114,6 +114,15 @@ def restore_a_backup_that_overlaps_itself(model):
     listed_weight(model, 1).data = backup.clone()
 
 
+def step_with_an_assigned_gradient(model):
+    model.layers[1].weight.grad = torch.ones(WIDTH, WIDTH, device=GPU)
+    run_all_layers(model)
+    torch.optim.SGD(model.parameters(), lr=0.5).step()
+    assert model.layers[1].weight.grad.eq(1).all()
+    model.zero_grad()
+    assert model.layers[1].weight.grad is None
+
+
 def make_a_backup_a_parameter(model):
     backup = nn.Parameter(listed_weight(model, 1).data)
     assign_data(model)
@@ -147,6 +156,7 @@ def make_a_backup_a_parameter(model):
         *(change_through_another_tensor, take_a_fused_step, assign_other_strides),
         *(tie_listed_data, change_a_restored_backup, make_a_backup_a_parameter),
         *(assign_under_inference_mode, restore_a_backup_that_overlaps_itself),
+        step_with_an_assigned_gradient,
         *(swap_listed_data, assign_own_state, change_a_vector_of_parameters),
     ],
 )
@@ -290,6 +300,24 @@ def test_weights_that_are_no_longer_tied_leave_the_gpu(models, untie):
     hr.empty_cache()
     assert shared() is None
     assert torch.equal(backup, models[1].layers[2].weight)
+
+
+def test_a_layer_that_left_the_model_keeps_its_changes_after_remove(models):
+    model, _ = models
+    handle, layer = hr.offload(model), model.layers.pop(-1)
+    handle.remove()
+    layer.weight.fill_(7)
+    hr.empty_cache()
+    assert layer.weight.eq(7).all()
+
+
+def test_remove_takes_the_gradients_along(models):
+    model, _ = models
+    handle = hr.offload(model)
+    for each in model.parameters():
+        each.grad = hr.to_device(torch.ones(each.shape))
+    handle.remove()
+    assert all(each.grad.eq(1).all() and not on_gpu(each.grad) for each in model.parameters())
 
 
 def test_other_subclasses_are_assigned_as_before_any_offloading(models):

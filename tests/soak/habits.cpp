@@ -5,6 +5,7 @@
 
 #include <cstring>
 #include <thread>
+#include <vector>
 
 #include "soak/gpu_work.hpp"
 
@@ -73,6 +74,19 @@ void fork_a_child(world& all, dice& choose) {
                       testing::ExitedWithCode(status_of_child)(status);
   all.expect(testing::AssertionResult(passed) << "status " << status, "a forked child");
   pause_up_to(all, hr::is_emulated() ? 3s : 30s, choose);
+}
+
+void fill_the_cores(const world& all, dice& choose) {
+  std::vector<std::jthread> spinners(std::thread::hardware_concurrency());
+  for (std::jthread& each : spinners) {
+    each = std::jthread([](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+      }
+    });
+  }
+  pause_up_to(all, 300ms, choose);
+  spinners.clear();
+  pause_up_to(all, 900ms, choose);
 }
 
 void capture_globally(world& all, dice& choose) {

@@ -6,6 +6,8 @@
 /// These wait for every stream, and hold up every thread meanwhile.
 void free_unpin_and_load(world& all, dice& choose);
 void fork_a_child(world& all, dice& choose);
+/// Spins on every core, so that Headrace's workers are preempted in the middle of their tiles.
+void fill_the_cores(const world& all, dice& choose);
 
 // These need a real GPU.
 void capture_globally(world& all, dice& choose);

@@ -57,8 +57,9 @@ class Soak : public testing::Test {
   }
 
   static std::vector<habit> habits() {
-    if (hr::is_emulated()) return {free_unpin_and_load, fork_a_child};
-    return {free_unpin_and_load, fork_a_child, capture_globally, fill_the_gpu, copy_at_length};
+    if (hr::is_emulated()) return {free_unpin_and_load, fork_a_child, fill_the_cores};
+    return {free_unpin_and_load, fork_a_child, fill_the_cores,
+            capture_globally,    fill_the_gpu, copy_at_length};
   }
 
   /// Returns early after a failure.

@@ -10,29 +10,26 @@ from typing import Any
 import torch
 
 from .placeholders import FIXED_LAYOUT, OffloadedTensor
-
-
-def _layout(tensor: Any) -> tuple[Any, ...]:
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device
+from .weights import layout_of
 
 
 def _offloaded_layouts(modules: Iterable[Any]) -> set[tuple[Any, ...]]:
     parameters = (each for module in modules for each in module._parameters.values())
-    return {_layout(each) for each in parameters if type(each) is OffloadedTensor}
+    return {layout_of(each) for each in parameters if type(each) is OffloadedTensor}
 
 
 @functools.cache
 def check_conversions() -> None:
-    """`to`, `half` and the like all pass a function to `Module._apply`."""
+    """Refuses `to`, `half` and the like, which all pass a function to `Module._apply`."""
     apply = torch.nn.Module._apply
 
     @functools.wraps(apply)
     def check_and_apply(module: Any, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
         # A model may have an attribute of its own that is called `modules`.
         modules = torch.nn.Module.modules(module) if recurse else [module]
-        for shape, strides, dtype, device in _offloaded_layouts(modules):
+        for shape, strides, dtype, device, _ in _offloaded_layouts(modules):
             probe = torch.empty_strided(shape, strides, dtype=dtype, device=device)
-            if _layout(fn(probe)) != _layout(probe):
+            if layout_of(fn(probe)) != layout_of(probe):
                 raise RuntimeError(FIXED_LAYOUT)
         return apply(module, fn, recurse)
 
@@ -41,14 +38,15 @@ def check_conversions() -> None:
 
 @functools.cache
 def check_data_assignments() -> Any:
-    """`tensor.data = placeholder` would leave an ordinary tensor without memory.
+    """Refuses `tensor.data = placeholder`, which would leave an ordinary tensor without memory.
 
-    The assignment first calls the operator below, and only subclasses of tensors have this key.
+    The assignment first calls `operator`. The check runs under a dispatch key that ordinary tensors
+    lack, so that it does not slow an assignment between two of those.
     """
     operator = torch.ops.aten._has_compatible_shallow_copy_type.default
     key = torch._C.DispatchKey.PythonTLSSnapshot
 
-    def check_and_ask(tensor: Any, values: Any) -> Any:
+    def check_and_run(tensor: Any, values: Any) -> Any:
         if type(values) is OffloadedTensor and type(tensor) is not OffloadedTensor:
             raise RuntimeError(
                 "an offloaded weight has no memory of its own to give to this tensor's .data; "
@@ -57,5 +55,5 @@ def check_data_assignments() -> Any:
         return operator.decompose(tensor, values)
 
     library = torch.library.Library("aten", "IMPL")
-    library.impl(operator, check_and_ask, key.name)
+    library.impl(operator, check_and_run, key.name)
     return library

@@ -117,8 +117,8 @@ class Schedule:
 
         The caller holds the lock.
         """
-        if (former := weight.follow_assignment()) is not None:
-            self._in_use.append(former)
+        if (backup := weight.follow_assignment()) is not None:
+            self._in_use.append(backup)
 
     def release_all(self) -> None:
         """Frees the GPU's copy of each weight that the program does not hold."""

@@ -31,7 +31,7 @@ def refuse_gradient(tensor: Any, name: str) -> Any:
     return tensor.register_hook(refuse)
 
 
-def _layout(tensor: Any) -> tuple[Any, ...]:
+def layout_of(tensor: Any) -> tuple[Any, ...]:
     return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.is_conj()
 
 
@@ -109,7 +109,7 @@ class GpuCopy:
     def follow_assignment(self) -> Any:
         """Makes `values` what was assigned to the parameter's `.data`. Returns the old values."""
         old, self.values = self.values, self.parameter.data
-        self._first_layout = self._first_layout or _layout(old)
+        self._first_layout = self._first_layout or layout_of(old)
         self._storage = self.values.untyped_storage()
         self._version = None  # The weight now counts as changed.
         return old
@@ -122,7 +122,7 @@ class GpuCopy:
         return made
 
     def has_its_layout(self) -> bool:
-        return _layout(self.parameter) == (self._first_layout or _layout(self.values))
+        return layout_of(self.parameter) == (self._first_layout or layout_of(self.values))
 
     def _references(self) -> tuple[int, int, int]:
         """Counts the parameter's references from Python and from C++, and the storage's."""
@@ -182,11 +182,11 @@ class Weight:
         self.arrival = old_arrival.with_tensor(self.copy.values)
         if not self.aliases:
             return None
-        former = Weight(self.name, self.parked)
+        backup = Weight(self.name, self.parked)
         with normal_tensors():
-            former.arrival, former.copy = old_arrival, self.copy.with_values(old_values)
-        former.take_aliases(self)
-        return former
+            backup.arrival, backup.copy = old_arrival, self.copy.with_values(old_values)
+        backup.take_aliases(self)
+        return backup
 
     def take_aliases(self, other: "Weight") -> None:
         """Both weights must belong to one schedule."""

@@ -25,9 +25,13 @@ class Model(nn.Module):
         return self.head(self.encoder(x @ self.layers[0].weight))
 
 
-def fetched_bytes(model):
+def weights_on_gpu(model):
     weights = {each._offloaded[1] for each in model.parameters() if hasattr(each, "_offloaded")}
-    return sum(each.parked.nbytes for each in weights if each.arrival is not None)
+    return [each for each in weights if each.arrival is not None]
+
+
+def fetched_bytes(model):
+    return sum(each.parked.nbytes for each in weights_on_gpu(model))
 
 
 def run_all_layers(model):

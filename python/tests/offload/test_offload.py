@@ -84,7 +84,7 @@ def test_what_an_offloaded_weight_cannot_do_is_refused(models):
 def test_a_refused_conversion_changes_nothing(models, convert):
     model, twin = (nn.Sequential(nn.LayerNorm(WIDTH, device=GPU), each) for each in models)
     handle = hr.offload(model[1])
-    with pytest.raises(RuntimeError, match="keeps its shape, type, device"):
+    with pytest.raises(RuntimeError, match="keeps its shape, type, device and memory format"):
         convert(model)
     handle.remove(0)
     assert_same_tensors(model.state_dict(), twin.state_dict())

@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 import torch
-from sample_model import WIDTH, run_all_layers
+from sample_model import WIDTH, run_all_layers, weights_on_gpu
 from support import EMULATED, GPU, real_gpu, side_stream
 
 import headrace as hr
@@ -140,8 +140,7 @@ def test_a_stream_switch_leaves_the_mark_that_detects_writes_alone(models, monke
 
 
 def streams_in_use(model):
-    weights = {each._offloaded[1] for each in model.parameters() if hasattr(each, "_offloaded")}
-    return {stream for each in weights if each.arrival for stream in each.arrival.streams}
+    return {stream for each in weights_on_gpu(model) for stream in each.arrival.streams}
 
 
 @real_gpu

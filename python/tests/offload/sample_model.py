@@ -1,6 +1,7 @@
 """The model that the tests of `offload` use, and helpers that work on its weights."""
 
 import torch
+from support import GPU
 from torch import nn
 
 WIDTH = 256
@@ -37,3 +38,19 @@ def fetched_bytes(model):
 def run_all_layers(model):
     for layer in model.layers:
         assert layer.weight.numel()
+
+
+def listed_weight(model, layer):
+    return next(model.layers[layer].parameters())
+
+
+def fetched_weight(model, layer):
+    return model.layers[layer].weight
+
+
+def assign_data(model):
+    model.layers[1].weight.data = torch.eye(WIDTH, device=GPU)
+
+
+def assign_parameter(model):
+    model.layers[1].weight = nn.Parameter(torch.eye(WIDTH, device=GPU))

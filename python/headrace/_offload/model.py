@@ -168,6 +168,7 @@ def restore_model(model: Any, device: int) -> None:
                     copy.allow_gradients()
                     if (owner := weight.owner) in values:
                         copy.exchange_with(owner)
+                        copy.pass_hooks_to(owner)
                         copy.parameter.data = values[owner]
                 weight.set_owner(None)
         for module in model.modules():

@@ -1,5 +1,7 @@
 """One offloaded parameter: its parked values, and its copy on the GPU while that is in use."""
 
+import collections
+import functools
 import sys
 import weakref
 from typing import Any
@@ -29,6 +31,10 @@ def refuse_gradient(tensor: Any, name: str) -> Any:
         )
 
     return tensor.register_hook(refuse)
+
+
+def _run_unless_removed(hooks: dict[int, Any], key: int, tensor: Any) -> Any:
+    return hooks[key](tensor) if key in hooks else None
 
 
 def layout_of(tensor: Any) -> tuple[Any, ...]:
@@ -81,6 +87,19 @@ class GpuCopy:
         attributes = owner.user_attributes()
         if attributes or self._attributes:
             self._attributes, self.parameter.__dict__ = attributes, attributes.copy()
+
+    def pass_hooks_to(self, owner: Any) -> None:
+        """Lets the parameter's gradient hooks run on the owner.
+
+        Each hook stays in the parameter's dictionary, so that its handle can still remove it.
+        """
+        for kind in ("_backward_hooks", "_post_accumulate_grad_hooks"):
+            if not (hooks := getattr(self.parameter, kind)):
+                continue
+            for key in sorted(hooks.keys() - {self._refusal and self._refusal.id}):
+                if getattr(owner, kind) is None:
+                    setattr(owner, kind, collections.OrderedDict())
+                getattr(owner, kind)[key] = functools.partial(_run_unless_removed, hooks, key)
 
     def refuse_gradients(self, name: str) -> None:
         if self._refusal is None and self.parameter.requires_grad:
@@ -206,7 +225,9 @@ class Weight:
         if (copy := self.copy) is not None and (self.parameters or self.aliases):
             if copy.is_held() or (copy.may_have_changed() and not self._try_parking(copy)):
                 return False
-            self.update_owner()
+            if (owner := self.owner) is not None:
+                copy.update_owner(owner)
+                copy.pass_hooks_to(owner)
         self.copy, self.arrival = None, None
         return True
 

@@ -1,5 +1,6 @@
 """An offloaded weight's flags, attributes and gradient."""
 
+import pytest
 import torch
 from sample_model import run_all_layers
 from support import on_gpu
@@ -47,3 +48,23 @@ def test_each_side_keeps_its_changes_to_a_weights_attributes(models):
     model.layers[1].weight.added = 3
     handle.remove()
     assert vars(listed) == {"changed": 2, "added": 3}
+
+
+@pytest.mark.parametrize("leaves_gpu", [False, True])
+def test_gradient_hooks_on_a_modules_weight_run_after_remove(models, leaves_gpu):
+    def register(layer, seen):
+        layer.weight.register_hook(lambda grad: grad * 2)
+        layer.weight.register_hook(lambda grad: grad + 1)
+        layer.weight.register_post_accumulate_grad_hook(lambda each: seen.append(each.grad.clone()))
+        return layer.weight.register_hook(torch.zeros_like)
+
+    handle, seen = hr.offload(models[0]), []
+    with torch.enable_grad():
+        unwanted = [register(each.layers[1], seen) for each in models]
+        if leaves_gpu:
+            hr.empty_cache()
+        handle.remove(0)
+        for model, hook in zip(models, unwanted, strict=True):
+            hook.remove()
+            model.layers[1].weight.sum().backward()
+    assert len(seen) == 2 and all(each.eq(3).all() for each in seen)

@@ -1,5 +1,6 @@
 """Takes a module's parameters to the host's pinned memory, and gives them back."""
 
+import collections
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -21,7 +22,7 @@ from .placeholders import (
 )
 from .schedule import Schedule
 from .sleep import SleepingTensor
-from .tensors import ParkedTensors, current_stream, gpu_of, pytorch
+from .tensors import ParkedTensors, current_stream, gpu_of, pytorch, storage_users
 from .weights import Weight
 
 # A smaller parameter stays on the GPU, since a fetch would cost more time than it saves memory.
@@ -71,6 +72,17 @@ def _movable_parameters(model: Any, gpu: int) -> list[Any]:
     return [each for each in model.parameters() if each not in fixed]
 
 
+def _shared_outside(tensors: Iterable[Any]) -> set[Any]:
+    """Returns those of `tensors` whose storage some other tensor uses too."""
+    storages = {each: each.untyped_storage() for each in tensors}
+    inside = collections.Counter(storage._cdata for storage in storages.values())
+    return {
+        each
+        for each, storage in storages.items()
+        if storage_users(storage) > inside[storage._cdata]
+    }
+
+
 def _choose_offloaded(parameters: Iterable[Any], keep_bytes: int) -> set[Any]:
     """Spreads the resident weights evenly, so that the link has work during every layer."""
     large = [each for each in parameters if each.nbytes >= _WORTH_OFFLOADING_BYTES]
@@ -117,18 +129,20 @@ def offload_model(model: Any, gpu: int, keep_bytes: int, read: Reader) -> None:
     """The model is changed only once all its tensors have been read."""
     names = names_by_tensor(model)
     offloaded = _choose_offloaded(_movable_parameters(model, gpu), keep_bytes)
-    resident, weights, layouts = {}, {}, {}
+    shared = _shared_outside(names)
+    resident, weights = {}, {}
     with _outside_autograd():
         for tensor in names:
             values = read(tensor, names[tensor])
             if tensor not in offloaded:
                 resident[tensor] = values
                 continue
-            layouts[tensor] = torch.empty_like(values, device="meta")
-            if layouts[tensor].stride() != values.stride():
-                values = Move(values, gpu, copy=True).run()
-            parked = ParkedTensors([values], gpu, current_stream(gpu))
+            is_dense = torch.empty_like(values, device="meta").stride() == values.stride()
+            dense = values if is_dense else Move(values, gpu, copy=True).run()
+            parked = ParkedTensors([dense], gpu, current_stream(gpu))
             weights[tensor] = Weight(names[tensor][0], parked)
+            if values is tensor and tensor in shared:
+                weights[tensor].share(tensor)
             # This frees the memory that was reserved in case the weight would not pack.
             parked.wait()
 
@@ -148,7 +162,7 @@ def offload_model(model: Any, gpu: int, keep_bytes: int, read: Reader) -> None:
             listed.schedule = schedule
         _replace(model, resident)
         for tensor, weight in weights.items():
-            make_placeholder(tensor, OffloadedTensor.like(layouts[tensor], schedule, weight))
+            make_placeholder(tensor, schedule, weight)
 
 
 def restore_model(model: Any, device: int) -> None:
@@ -162,15 +176,16 @@ def restore_model(model: Any, device: int) -> None:
                 values[tensor] = Move(tensor, device).run()
         with_gradients = (each for each in model.parameters() if each.grad is not None)
         gradients = {each: Move(each.grad, device).run() for each in with_gradients}
+        weights = {each._offloaded[1] for each in values if isinstance(each, OffloadedTensor)}
         for schedule in {listed.schedule for listed in _fetching_dicts(model)}:
-            for weight in schedule.weights:
-                if copy := weight.copy:  # The program may still hold it.
-                    copy.allow_gradients()
-                    if (owner := weight.owner) in values:
-                        copy.exchange_with(owner)
-                        copy.pass_hooks_to(owner)
-                        copy.parameter.data = values[owner]
-                weight.set_owner(None)
+            weights |= schedule.weights
+        for weight in weights:
+            if copy := weight.copy:  # The program may still hold it.
+                copy.allow_gradients()
+                if (owner := weight.owner) in values:
+                    copy.exchange_with(owner)
+                    copy.pass_hooks_to(owner)
+                    copy.parameter.data = values[owner]
         for module in model.modules():
             if isinstance(module._parameters, FetchingParameters):
                 module._parameters = dict(module._parameters.items())

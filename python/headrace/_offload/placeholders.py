@@ -16,8 +16,8 @@ from .._devices import HOST
 from .._execute.move import Move
 from .._tracing import uncompiled
 from .schedule import Schedule, all_schedules
-from .tensors import normal_tensors, pytorch
-from .weights import Weight, refuse_gradient
+from .tensors import normal_alias, normal_tensors
+from .weights import Weight, layout_of, refuse_gradient
 
 _ALIASES = (torch.ops.aten.detach.default, torch.ops.aten.alias.default)
 _OWN_ATTRIBUTES = ("_offloaded", "_is_param", "_refusal")
@@ -38,13 +38,10 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
     _offloaded: tuple[Schedule, Weight]
 
     @classmethod
-    def like(cls, tensor: Any, schedule: Schedule, weight: Weight) -> "OffloadedTensor":
+    def of(cls, schedule: Schedule, weight: Weight) -> "OffloadedTensor":
+        shape, strides, dtype, device, _ = weight.layout()
         made: OffloadedTensor = torch.Tensor._make_wrapper_subclass(
-            cls,
-            tensor.shape,
-            tensor.stride(),
-            dtype=tensor.dtype,
-            device=pytorch.device(weight.parked.gpu),
+            cls, shape, strides, dtype=dtype, device=device
         )
         made._offloaded = schedule, weight
         # An extension that reads the storage would otherwise crash at its null pointer.
@@ -98,21 +95,16 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
     @uncompiled
     def _alias(self) -> Any:
         with self._weight() as (schedule, weight), normal_tensors():
-            made = self.like(weight.copy.values if weight.copy else self, schedule, weight)
+            made = self.of(schedule, weight)
             weight.aliases[id(made)] = made
             return made
 
-    def become_parameter(self, replaced: Any) -> None:
-        """Makes an alias follow `module.weight`, since it takes `replaced`'s place in a module."""
+    def take_place_of(self, replaced: Any) -> None:
+        """Makes an alias its weight's owner, if it replaces the owner or if there is none."""
         with self._weight() as (_, weight):
-            if id(self) not in weight.aliases:
-                return
-            if weight.parameters and id(replaced) not in weight.parameters:
-                raise RuntimeError(
-                    f"a second parameter cannot be made from the memory of {weight.name} while it "
-                    "is offloaded; share the parameter itself, or make the new one from a clone()"
-                )
-            weight.parameters[id(self)] = weight.aliases.pop(id(self))
+            owner = weight.owner
+            if owner is not self and (owner is None or owner is replaced):
+                weight.set_owner(self)
 
     @uncompiled
     def _count_write(self) -> None:
@@ -128,19 +120,26 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
     def as_parameter(self, place: object) -> Any:
         schedule, weight = self._offloaded
         with schedule.lock:
+            if weight.owner is not self:
+                return self  # A second parameter on the weight's memory.
             copy = schedule.take(weight, place)
-            if (owner := weight.owner) is not None:
-                copy.exchange_with(owner)
+            copy.exchange_with(self)
             if torch.is_grad_enabled():
                 copy.refuse_gradients(weight.name)
             return copy.parameter
 
     @uncompiled
     def update_from_parameter(self) -> None:
-        """Takes over `requires_grad` and the attributes that were set on `module.weight`."""
+        """Takes over the layout, `requires_grad` and the attributes of `module.weight`."""
         schedule, weight = self._offloaded
         with schedule.lock:
-            weight.update_owner()
+            if weight.owner is not self:
+                return
+            if weight.copy is not None:
+                weight.copy.update_owner(self)
+            if layout_of(self) != weight.layout():
+                with normal_tensors():
+                    torch.Tensor.data.__set__(self, self.of(schedule, weight))
 
     def user_attributes(self) -> dict[str, Any]:
         return {name: each for name, each in vars(self).items() if name not in _OWN_ATTRIBUTES}
@@ -153,7 +152,8 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
     def data(self, values: Any) -> None:
         if values is self:
             return
-        if (values.shape, values.dtype, values.device) != (self.shape, self.dtype, self.device):
+        shape, _, dtype, device, _ = self._offloaded[1].parked_layout()
+        if (values.shape, values.dtype, values.device) != (shape, dtype, device):
             raise RuntimeError(FIXED_LAYOUT)
         self._reassign(values)
 
@@ -161,21 +161,21 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
     def _reassign(self, values: Any) -> None:
         is_offloaded = isinstance(values, OffloadedTensor)
         # Another schedule's lock must not be taken under this one's.
-        on_gpu = values.on_gpu() if is_offloaded else values.detach()
+        on_gpu = normal_alias(values.on_gpu() if is_offloaded else values)
         with self._weight() as (schedule, weight), normal_tensors():
             its_schedule, source = values._offloaded if is_offloaded else (None, None)
             if source is weight:
                 return
-            if id(self) in weight.aliases:
-                raise RuntimeError("only a parameter's .data can be assigned while it is offloaded")
-            if on_gpu.is_inference():  # The parameter has to work outside inference mode too.
-                on_gpu = torch.empty(0, dtype=self.dtype, device=self.device).set_(on_gpu)
+            if weight.owner is not self:
+                raise RuntimeError(
+                    f"this tensor only shares the memory of {weight.name}, which is offloaded, so "
+                    "its .data cannot be assigned; use copy_(), or replace the tensor itself"
+                )
             schedule.take(weight).parameter.data = on_gpu
-            if on_gpu.stride() != self.stride():
-                torch.Tensor.data.__set__(self, self.like(on_gpu, schedule, weight))
+            self.update_from_parameter()
             # A backup's aliases move to this weight, since two weights that share their memory
             # could not leave the GPU.
-            if source and not source.parameters and its_schedule is schedule:
+            if source and source.owner is None and its_schedule is schedule:
                 schedule.follow_assignment(weight)
                 weight.take_aliases(source)
 
@@ -217,11 +217,11 @@ class FetchingParameters(dict[str, Any]):
             (owner for owner, copy in copies if copy and copy.parameter is value), None
         )
         if type(value) is OffloadedTensor:
-            value.become_parameter(self.get(name))
+            value.take_place_of(self.get(name))
         super().__setitem__(name, value if placeholder is None else placeholder)
 
     def items(self) -> Any:
-        """Brings the placeholders' flags up to date, since `parameters()` lists them with this."""
+        """Brings the placeholders up to date, since `parameters()` lists them with this."""
         for each in self.values():
             if type(each) is OffloadedTensor:
                 each.update_from_parameter()
@@ -257,22 +257,20 @@ def swap_contents(parameter: Any, other: Any) -> None:
     parameter._post_accumulate_grad_hooks = parameter._post_accumulate_grad_hooks
 
 
-def make_placeholder(parameter: Any, placeholder: OffloadedTensor) -> None:
+def make_placeholder(parameter: Any, schedule: Schedule, weight: Weight) -> None:
     """Turns `parameter` itself into a placeholder."""
-    offloaded = placeholder._offloaded
-    swap_contents(parameter, placeholder)
-    parameter._offloaded, parameter._is_param = offloaded, True
-    offloaded[1].set_owner(parameter)
-    offloaded[1].parameters[id(parameter)] = parameter
+    swap_contents(parameter, OffloadedTensor.of(schedule, weight))
+    parameter._offloaded, parameter._is_param = (schedule, weight), True
+    weight.set_owner(parameter)
     if parameter.requires_grad:
-        parameter._refusal = refuse_gradient(parameter, offloaded[1].name)
+        parameter._refusal = refuse_gradient(parameter, weight.name)
 
 
 def restore_parameter(placeholder: Any, values: Any) -> None:
     """The reverse of `make_placeholder`."""
     if "_refusal" in vars(placeholder):
         placeholder._refusal.remove()
-    placeholder._offloaded[1].parameters.pop(id(placeholder), None)
+    placeholder._offloaded[1].forget(placeholder)
     swap_contents(placeholder, torch.nn.Parameter(values, requires_grad=False))
     for name in _OWN_ATTRIBUTES:
         vars(placeholder).pop(name, None)

@@ -57,7 +57,7 @@ class Schedule:
         self._recent_bytes = 0
         self._last_was_large = False  # Such a weight is released at once after its use.
         # The weights that are no longer recent, but to which the program still refers.
-        self._in_use: collections.deque[Weight] = collections.deque()
+        self._in_use = collections.deque(each for each in self.weights if each.copy is not None)
         self.lock = threading.RLock()
         with _schedules_lock:
             prepare_watching()

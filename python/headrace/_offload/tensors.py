@@ -59,6 +59,14 @@ def normal_tensors() -> contextlib.AbstractContextManager[object]:
     return torch.inference_mode(False) if is_on else contextlib.nullcontext()
 
 
+def normal_alias(tensor: Any) -> Any:
+    """Returns `tensor.detach()`, or for an inference tensor a normal one on the same memory."""
+    with normal_tensors():
+        if tensor.is_inference():
+            return torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(tensor.detach())
+        return tensor.detach()
+
+
 def storage_users(storage: Any) -> int:
     """Counts the tensors that share a storage."""
     return int(torch._C._storage_Use_Count(storage._cdata)) - 1
@@ -134,6 +142,13 @@ class Arrival:
         for arrival in arrivals:
             arrival._done, arrival._awaited_by = done, arrivals[0]._awaited_by
         return arrivals
+
+    @classmethod
+    def of_present(cls, tensor: Any, gpu: int) -> "Arrival":
+        """Returns an arrival for a tensor that is ready on the current stream."""
+        made = cls(tensor, gpu, current_stream(gpu))
+        made._done, made._awaited_by = record_event(made._home, gpu), {made._home}
+        return made
 
     def with_tensor(self, tensor: Any) -> "Arrival":
         """Returns an arrival for a tensor that replaces this one on all of its streams."""

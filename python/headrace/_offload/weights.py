@@ -14,6 +14,7 @@ from .tensors import (
     Arrival,
     ParkedTensors,
     current_stream,
+    normal_alias,
     normal_tensors,
     pytorch,
     storage_users,
@@ -53,7 +54,6 @@ class GpuCopy:
         self.values = values
         self.parameter = torch.Tensor._make_subclass(torch.nn.Parameter, values)
         self._version, self._storage = self.parameter._version, self.values.untyped_storage()
-        self._first_layout: tuple[Any, ...] | None = None  # Set once `values` has been replaced.
         self._refusal: Any = None  # The handle of the hook that refuses a gradient.
         # The next three hold their values at the last exchange with the owner.
         self._requires_grad = False
@@ -116,6 +116,9 @@ class GpuCopy:
         storage = self.parameter.untyped_storage()
         return storage_users(storage) != 1 + (storage is self._storage)
 
+    def mark_changed(self) -> None:
+        self._version = None
+
     def may_have_changed(self) -> bool:
         """An assignment to `.data` counts only after `follow_assignment`."""
         return may_be_written(self.values) or self.parameter._version != self._version
@@ -128,20 +131,16 @@ class GpuCopy:
     def follow_assignment(self) -> Any:
         """Makes `values` what was assigned to the parameter's `.data`. Returns the old values."""
         old, self.values = self.values, self.parameter.data
-        self._first_layout = self._first_layout or layout_of(old)
         self._storage = self.values.untyped_storage()
-        self._version = None  # The weight now counts as changed.
+        self.mark_changed()
         return old
 
     def with_values(self, values: Any) -> "GpuCopy":
         """Returns a copy of the same weight for `values`, which other weights may share."""
         made = GpuCopy(values)
-        made._version, made._first_layout = None, self._first_layout
+        made.mark_changed()
         made._own_references = self._own_references
         return made
-
-    def has_its_layout(self) -> bool:
-        return layout_of(self.parameter) == (self._first_layout or layout_of(self.values))
 
     def _references(self) -> tuple[int, int, int]:
         """Counts the parameter's references from Python and from C++, and the storage's."""
@@ -152,17 +151,16 @@ class GpuCopy:
 class Weight:
     """The values of one parameter. If `copy` is set, that has the true ones.
 
-    An *alias* is a placeholder that `detach()` or `.data` has made. As in a resident model, it
-    keeps the old values when the parameter's `.data` is assigned. Those values become a *backup*:
-    a `Weight` that belongs to no module's parameter.
+    Each of its placeholders but the owner is an *alias*, such as one that `detach()` or `.data` has
+    made. As in a resident model, an alias keeps the old values when the parameter's `.data` is
+    assigned. Those values become a *backup*: a `Weight` without an owner.
     """
 
     def __init__(self, name: str, parked: ParkedTensors) -> None:
         self.name, self.parked = name, parked
         self.arrival: Arrival | None = None
         self.copy: GpuCopy | None = None
-        # The placeholders that refer to this weight, by their ids.
-        self.parameters: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        # The keys are the aliases' ids.
         self.aliases: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._owner: weakref.ref[Any] | None = None
 
@@ -171,7 +169,26 @@ class Weight:
         return self._owner and self._owner()
 
     def set_owner(self, placeholder: Any) -> None:
-        self._owner = None if placeholder is None else weakref.ref(placeholder)
+        """The old owner becomes an alias, and a parameter that was read before a mere tensor."""
+        if (old := self.owner) is not None:
+            self.aliases[id(old)] = old
+        if self.copy is not None:
+            self._hand_over(self.copy)
+            with normal_tensors():
+                self.copy = self.copy.with_values(self.copy.values)
+        self.aliases.pop(id(placeholder), None)
+        self._owner = weakref.ref(placeholder)
+
+    def forget(self, placeholder: Any) -> None:
+        self.aliases.pop(id(placeholder), None)
+        if placeholder is self.owner:
+            self._owner = None
+
+    def layout(self) -> tuple[Any, ...]:
+        return self.parked_layout() if self.copy is None else layout_of(self.copy.parameter)
+
+    def parked_layout(self) -> tuple[Any, ...]:
+        return *self.parked.layouts[0], pytorch.device(self.parked.gpu), False
 
     def take(self) -> GpuCopy:
         """Returns the weight on the GPU, for use on the current stream."""
@@ -188,6 +205,12 @@ class Weight:
             values = arrival.tensor.clone() if EMULATED else arrival.tensor
             watch_for_writes(values)
             self.arrival, self.copy = arrival, GpuCopy(values)
+
+    def share(self, tensor: Any) -> None:
+        """Makes the memory of `tensor`, which other tensors use too, the GPU's copy."""
+        self.arrival = Arrival.of_present(normal_alias(tensor), self.parked.gpu)
+        self.copy = GpuCopy(self.arrival.tensor)
+        self.copy.mark_changed()
 
     def follow_assignment(self) -> "Weight | None":
         """Notices an assignment to `.data`.
@@ -216,24 +239,23 @@ class Weight:
     def is_held(self) -> bool:
         return self.copy is not None and self.copy.is_held()
 
-    def update_owner(self) -> None:
-        if self.copy is not None and (owner := self.owner) is not None:
-            self.copy.update_owner(owner)
-
     def try_release(self) -> bool:
         """Frees the GPU's copy, unless the program refers to it or a change cannot be parked."""
-        if (copy := self.copy) is not None and (self.parameters or self.aliases):
+        if (copy := self.copy) is not None and (self.owner is not None or self.aliases):
             if copy.is_held() or (copy.may_have_changed() and not self._try_parking(copy)):
                 return False
-            if (owner := self.owner) is not None:
-                copy.update_owner(owner)
-                copy.pass_hooks_to(owner)
+            self._hand_over(copy)
         self.copy, self.arrival = None, None
         return True
 
+    def _hand_over(self, copy: GpuCopy) -> None:
+        if (owner := self.owner) is not None:
+            copy.update_owner(owner)
+            copy.pass_hooks_to(owner)
+
     def _try_parking(self, copy: GpuCopy) -> bool:
         assert self.arrival is not None
-        if not copy.has_its_layout():
+        if self.layout() != self.parked_layout():
             return False
         gpu, stream = self.parked.gpu, current_stream(self.parked.gpu)
         self.arrival.take(stream)

@@ -115,17 +115,94 @@ def test_a_backup_restores_the_type_too(models):
 def test_assigning_the_data_of_an_alias_is_refused(models, tokens):
     model, twin = models
     hr.offload(model)
-    with pytest.raises(RuntimeError, match="only a parameter's"):
+    with pytest.raises(RuntimeError, match=r"only shares the memory of layers\.1\.weight"):
         model.state_dict()["layers.1.weight"].data = torch.eye(WIDTH, device=GPU)
     assert torch.equal(model(tokens), twin(tokens))
 
 
-def test_a_second_parameter_on_a_weights_memory_is_refused(models, tokens):
-    model, twin = models
-    hr.offload(model)
-    with pytest.raises(RuntimeError, match="share the parameter itself"):
+def test_a_second_parameter_shares_a_weights_memory_until_that_is_assigned(models, tokens):
+    def share_and_part(model):
         model.layers[2].weight = nn.Parameter(listed_weight(model, 1).data)
+        model.layers[2].weight.mul_(2)
+        shared = model(tokens)
+        assign_data(model)
+        return shared, model(tokens)
+
+    handle = hr.offload(models[0])
+    assert all(map(torch.equal, *map(share_and_part, models)))
+    handle.remove(0)
+    assert_same_tensors(*(each.state_dict() for each in models))
+
+
+def test_the_parameters_that_replace_a_models_own_are_other_tensors(models, tokens):
+    def replace_and_assign(model):
+        listed, fetched = listed_weight(model, 1), fetched_weight(model, 2)
+        model.load_state_dict(model.state_dict(), assign=True)
+        assign_data(model)
+        fetched.data = torch.zeros_like(fetched)
+        model.embedding.weight.data = model.embedding.weight * 2  # It is no longer tied.
+        return model(tokens), listed.clone()
+
+    hr.offload(models[0])
+    assert all(map(torch.equal, *map(replace_and_assign, models)))
+    hr.empty_cache()
+    assert fetched_bytes(models[0]) == 0
+
+
+def test_a_parameter_that_replaces_a_models_own_has_its_own_flags(models):
+    model, _ = models
+    hr.offload(model)
+    old = listed_weight(model, 1)
+    model.layers[1].weight = nn.Parameter(old.data, requires_grad=False)
+    assert old.requires_grad and not model.layers[1].weight.requires_grad
+    with pytest.raises(RuntimeError, match="only shares the memory"):
+        old.data = torch.eye(WIDTH, device=GPU)
+
+
+@pytest.mark.parametrize(
+    "view", [lambda model: model.state_dict()["layers.1.weight"], lambda m: m.layers[1].weight.T]
+)
+def test_a_view_from_before_the_offloading_follows_its_weight(models, tokens, view):
+    def change_both(model, viewed):
+        viewed.mul_(2)
+        output = model(tokens)
+        listed_weight(model, 1).add_(1)
+        run_all_layers(model)
+        viewed[3].zero_()
+        return output, viewed.clone()
+
+    model, twin = hr.move_(models[0]), models[1]
+    views = view(model), view(twin)
+    hr.offload(model)
+    assert all(map(torch.equal, *map(change_both, models, views)))
+    del views
+    hr.empty_cache()
+    assert fetched_bytes(model) == 0
     assert torch.equal(model(tokens), twin(tokens))
+
+
+def test_a_view_follows_a_weight_that_was_made_in_inference_mode():
+    with torch.inference_mode():
+        layer = hr.move_(nn.Linear(WIDTH, WIDTH))
+        view = layer.weight.detach()
+        hr.offload(layer)
+        view.fill_(3)
+    assert layer.weight.eq(3).all()
+
+
+@pytest.mark.parametrize(
+    "change", [torch.t, torch.Tensor.half, torch.Tensor.cpu, lambda values: values[:7]]
+)
+def test_a_listed_parameter_has_the_layout_that_was_assigned(models, change):
+    def assign_and_undo(model):
+        values = model.layers[1].weight.clone()
+        for each in (change(values), values):
+            model.layers[1].weight.data = each
+            listed = listed_weight(model, 1)
+            yield listed.shape, listed.stride(), listed.dtype, listed.device
+
+    hr.offload(models[0])
+    assert list(assign_and_undo(models[0])) == list(assign_and_undo(models[1]))
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

@@ -70,7 +70,7 @@ transfer submit_batch(const copy_call& call, const std::shared_ptr<const checked
 transfer copy_batch(const copy_call& call, std::span<const piece> pieces,
                     const batch_options& options) {
   return call.run(0, [&] {
-    const auto batch = check_batch(pieces, call, true, options.kernels);
+    const auto batch = check_batch(pieces, call, {.once = true, .kernels = options.kernels});
     return batch ? submit_batch(call, batch, pieces, options) : transfer();
   });
 }
@@ -98,8 +98,9 @@ using namespace detail;
 
 // The pieces are sorted as if without kernels, since a later copy of the plan may forbid them.
 batch_plan::batch_plan(std::span<const piece> pieces)
-    : checked_(
-          api_call("batch_plan", 0, [pieces] { return check_batch(pieces, {}, false, false); })) {}
+    : checked_(api_call("batch_plan", 0, [pieces] {
+        return check_batch(pieces, {}, {.once = false, .kernels = false});
+      })) {}
 
 void copy(std::span<const piece> pieces, stream_ref stream, const batch_options& options) {
   copy_batch(blocking_call("copy", stream), pieces, options);

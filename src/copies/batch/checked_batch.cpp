@@ -68,7 +68,7 @@ void describe_pieces(std::span<const piece> pieces, std::size_t& index, pointer_
 }  // namespace
 
 std::shared_ptr<const checked_batch> check_batch(std::span<const piece> pieces,
-                                                 const copy_call& call, bool once, bool kernels) {
+                                                 const copy_call& call, batch_use use) {
   std::size_t index = 0;
   while (index < pieces.size() && pieces[index].bytes == 0) ++index;
   if (index == pieces.size()) return {};
@@ -79,18 +79,18 @@ std::shared_ptr<const checked_batch> check_batch(std::span<const piece> pieces,
   auto batch = std::make_shared<checked_batch>(
       checked_batch{.gpu = first.gpu,
                     .ctx = lasting_context(call.request_on(first.gpu).ctx),
-                    .guessed = once && pieces.size() > pointer_cache::most_exact_items});
+                    .guessed = use.once && pieces.size() > pointer_cache::most_exact_items});
   const context_scope scope(batch->ctx);
 
   using enum pointer_cache::pageable_reach;
   pointer_cache memory(2 * pieces.size(), batch->guessed ? mapping : range);
   std::vector<piece_info> info(pieces.size());
   naming_item("piece", index, [&] { describe_pieces(pieces, index, memory, *batch, info); });
-  if (once && !first.whole.info.in_place && pieces.size() >= prewake_pieces) {
+  if (use.once && !first.whole.info.in_place && pieces.size() >= prewake_pieces) {
     engine_for(call.chosen, first.gpu).lanes().prewake_workers();
   }
-  batch->routes =
-      route_batch(pieces, info, kernels && engine_for(call.chosen, first.gpu).settings().kernels);
+  batch->routes = route_batch(pieces, info,
+                              use.kernels && engine_for(call.chosen, first.gpu).settings().kernels);
   return batch;
 }
 

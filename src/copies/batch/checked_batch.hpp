@@ -26,9 +26,13 @@ struct checked_batch {
   }
 };
 
-/// Null if there is nothing to copy. A batch that is copied only `once` may trade exact answers
-/// about pageable memory for speed. `kernels` says whether the caller allows them.
+struct batch_use {
+  bool once;     ///< Such a batch may trade exact answers about pageable memory for speed.
+  bool kernels;  ///< The caller allows them.
+};
+
+/// Null if there is nothing to copy.
 std::shared_ptr<const checked_batch> check_batch(std::span<const piece> pieces,
-                                                 const copy_call& call, bool once, bool kernels);
+                                                 const copy_call& call, batch_use use);
 
 }  // namespace headrace::detail

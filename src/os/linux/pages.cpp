@@ -13,12 +13,11 @@
 #include <system_error>
 
 #include "base/fail.hpp"
+#include "os/linux/advice.hpp"
 #include "os/process.hpp"
 
 namespace headrace::detail {
 namespace {
-
-constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older headers lack
 
 std::size_t page_bytes() noexcept {
   return static_cast<std::size_t>(getpagesize());

@@ -12,6 +12,7 @@
 #include <tuple>
 
 #include "base/fail.hpp"
+#include "os/linux/advice.hpp"
 #include "os/linux/file_links.hpp"
 #include "os/pages.hpp"
 
@@ -147,7 +148,6 @@ void linux_replacement::reserve(std::uint64_t bytes) {
 std::error_code linux_replacement::write(extent range, const std::byte* src) const noexcept {
   if (mapping_ && range.end() <= mapping_.get_deleter().bytes) {
     static const auto page_bytes = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-    constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older headers lack.
     std::byte* const dst = mapping_.get() + range.offset;
     const std::size_t skew = range.offset % page_bytes;
     // One thread zeroes a whole huge page while the others that need it wait. So each huge page is

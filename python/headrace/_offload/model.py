@@ -9,15 +9,17 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from .. import _core
+from .._devices import HOST
 from .._execute.move import Move
 from .._plan.overlaps import overlaps_with_earlier
 from .conversions import check_conversions, check_data_assignments
+from .parameters import FetchingParameters
 from .placeholders import (
-    FetchingParameters,
+    HOW_TO_RESTORE,
     OffloadedTensor,
     make_placeholder,
     offloaded_among,
-    restore_parameter,
+    restore_tensor,
     swap_contents,
 )
 from .schedule import Schedule
@@ -48,7 +50,7 @@ def check_model(model: Any) -> None:
     offloaded = offloaded_among(names)
     for tensor, (name, *_) in names.items():
         if tensor in offloaded:
-            raise ValueError(f"{name} is offloaded already; call remove() on the earlier result")
+            raise ValueError(f"{name} is offloaded already; {HOW_TO_RESTORE}")
         if isinstance(tensor, SleepingTensor):
             raise ValueError(f"{name} is asleep; call wake() first")
         if is_lazy(tensor) or not pytorch.is_plain(tensor):
@@ -109,7 +111,7 @@ def _replace(model: Any, values: dict[Any, Any]) -> None:
             module._buffers[name] = values.get(buffer, buffer)
     for tensor, new in values.items():
         if isinstance(tensor, OffloadedTensor):
-            restore_parameter(tensor, new)
+            restore_tensor(tensor, new)
         elif isinstance(tensor, torch.nn.Parameter) and tensor is not new:
             if tensor.is_meta or tensor.is_inference():  # Neither can take ordinary `.data`.
                 swap_contents(tensor, torch.nn.Parameter(new, requires_grad=False))
@@ -165,13 +167,27 @@ def offload_model(model: Any, gpu: int, keep_bytes: int, read: Reader) -> None:
             make_placeholder(tensor, schedule, weight)
 
 
+def _pass_on(weight: Weight, values: Any, device: int) -> dict[Any, Any]:
+    """Gives a weight's restored values to the parameter that the program may still hold.
+
+    Returns the values of the aliases. As with `module.to`, they follow only within one device.
+    """
+    if (copy := weight.copy) is not None:
+        copy.exchange_with(weight.owner)
+        copy.pass_hooks_to(weight.owner)
+        copy.parameter.data = values
+    if device != weight.parked.gpu:
+        return {}
+    return {each: values for each in weight.aliases.values() if each.is_leaf}
+
+
 def restore_model(model: Any, device: int) -> None:
     """The model is changed only once all its tensors have been read."""
     values = {}
     with _outside_autograd():
         for tensor in names_by_tensor(model):
             if isinstance(tensor, OffloadedTensor):
-                values[tensor] = Move(tensor.on_gpu(), device).run()
+                values[tensor] = Move(tensor.on_gpu(), device, copy=device == HOST).run()
             else:
                 values[tensor] = Move(tensor, device).run()
         with_gradients = (each for each in model.parameters() if each.grad is not None)
@@ -180,12 +196,10 @@ def restore_model(model: Any, device: int) -> None:
         for schedule in {listed.schedule for listed in _fetching_dicts(model)}:
             weights |= schedule.weights
         for weight in weights:
-            if copy := weight.copy:  # The program may still hold it.
-                copy.allow_gradients()
-                if (owner := weight.owner) in values:
-                    copy.exchange_with(owner)
-                    copy.pass_hooks_to(owner)
-                    copy.parameter.data = values[owner]
+            if weight.copy is not None:
+                weight.copy.allow_gradients()
+            if (owner := weight.owner) in values:
+                values |= _pass_on(weight, values[owner], device)
         for module in model.modules():
             if isinstance(module._parameters, FetchingParameters):
                 module._parameters = dict(module._parameters.items())

@@ -21,9 +21,12 @@ from .weights import Weight, layout_of, refuse_gradient
 
 _ALIASES = (torch.ops.aten.detach.default, torch.ops.aten.alias.default)
 _OWN_ATTRIBUTES = ("_offloaded", "_is_param", "_refusal")
+HOW_TO_RESTORE = (
+    "first call remove() on the result of headrace.offload, or replace the weight with its clone() "
+    "if it came from an offloaded model's state_dict()"
+)
 FIXED_LAYOUT = (
-    "an offloaded weight keeps its shape, type, device and memory format; first call remove() on "
-    "the result of headrace.offload"
+    f"an offloaded weight keeps its shape, type, device and memory format; {HOW_TO_RESTORE}"
 )
 _NO_MEMORY = (
     "an offloaded weight has no memory of its own; read it as its module's attribute, or copy it "
@@ -99,6 +102,11 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
             weight.aliases[id(made)] = made
             return made
 
+    def leave_module(self) -> None:
+        with self._weight() as (schedule, weight):
+            if weight.owner is self and weight.copy and weight.copy.is_referred_to():
+                schedule.replaced[weight.copy.parameter] = self
+
     def take_place_of(self, replaced: Any) -> None:
         """Makes an alias its weight's owner, if it replaces the owner or if there is none."""
         with self._weight() as (_, weight):
@@ -120,8 +128,10 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
     def as_parameter(self, place: object) -> Any:
         schedule, weight = self._offloaded
         with schedule.lock:
-            if weight.owner is not self:
-                return self  # A second parameter on the weight's memory.
+            if weight.owner is not self:  # This second parameter keeps the weight on the GPU.
+                if self.is_leaf:
+                    restore_tensor(self, self.on_gpu())
+                return self
             copy = schedule.take(weight, place)
             copy.exchange_with(self)
             if torch.is_grad_enabled():
@@ -137,9 +147,14 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
                 return
             if weight.copy is not None:
                 weight.copy.update_owner(self)
-            if layout_of(self) != weight.layout():
-                with normal_tensors():
-                    torch.Tensor.data.__set__(self, self.of(schedule, weight))
+            self.follow_layout()
+
+    def follow_layout(self) -> None:
+        """The caller holds the schedule's lock."""
+        schedule, weight = self._offloaded
+        if layout_of(self) != weight.layout():
+            with normal_tensors():
+                torch.Tensor.data.__set__(self, self.of(schedule, weight))
 
     def user_attributes(self) -> dict[str, Any]:
         return {name: each for name, each in vars(self).items() if name not in _OWN_ATTRIBUTES}
@@ -202,38 +217,6 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
         return torch.nn.Parameter(values, self.requires_grad) if is_parameter else values
 
 
-class FetchingParameters(dict[str, Any]):
-    """A module's `_parameters`. Looking a placeholder up by its name fetches the weight."""
-
-    schedule: Schedule
-
-    def __getitem__(self, name: str) -> Any:
-        found = super().__getitem__(name)
-        return found.as_parameter(self.place_of(name)) if type(found) is OffloadedTensor else found
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        copies = ((each.owner, each.copy) for each in self.schedule.weights)
-        placeholder = next(
-            (owner for owner, copy in copies if copy and copy.parameter is value), None
-        )
-        if type(value) is OffloadedTensor:
-            value.take_place_of(self.get(name))
-        super().__setitem__(name, value if placeholder is None else placeholder)
-
-    def items(self) -> Any:
-        """Brings the placeholders up to date, since `parameters()` lists them with this."""
-        for each in self.values():
-            if type(each) is OffloadedTensor:
-                each.update_from_parameter()
-        return super().items()
-
-    def place_of(self, name: str) -> tuple[int, str]:
-        return id(self), name
-
-    def __reduce__(self) -> Any:
-        return dict, (list(self.items()),)
-
-
 def offloaded_among(tensors: Iterable[Any]) -> set[Any]:
     """Returns the placeholders, and the weights that were read from a model that is offloaded."""
     copies = (
@@ -259,18 +242,23 @@ def swap_contents(parameter: Any, other: Any) -> None:
 
 def make_placeholder(parameter: Any, schedule: Schedule, weight: Weight) -> None:
     """Turns `parameter` itself into a placeholder."""
-    swap_contents(parameter, OffloadedTensor.of(schedule, weight))
+    old = OffloadedTensor.of(schedule, weight)
+    swap_contents(parameter, old)
     parameter._offloaded, parameter._is_param = (schedule, weight), True
     weight.set_owner(parameter)
     if parameter.requires_grad:
         parameter._refusal = refuse_gradient(parameter, weight.name)
+        if not old.is_inference():  # The graph of an earlier pass may refer to the old contents.
+            refuse_gradient(old, weight.name)
+            old.data = old.new_empty(0)
 
 
-def restore_parameter(placeholder: Any, values: Any) -> None:
-    """The reverse of `make_placeholder`."""
+def restore_tensor(placeholder: Any, values: Any) -> None:
+    """Turns `placeholder` itself into a plain tensor or parameter on the memory of `values`."""
     if "_refusal" in vars(placeholder):
         placeholder._refusal.remove()
     placeholder._offloaded[1].forget(placeholder)
-    swap_contents(placeholder, torch.nn.Parameter(values, requires_grad=False))
+    with normal_tensors():
+        swap_contents(placeholder, placeholder._as_own_kind(values.detach()))
     for name in _OWN_ATTRIBUTES:
         vars(placeholder).pop(name, None)

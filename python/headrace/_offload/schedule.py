@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Hashable, Iterable, Sequence
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from .switches import call_around_switches
 from .tensors import Arrival, external_stream, is_capturing
@@ -58,6 +59,9 @@ class Schedule:
         self._last_was_large = False  # Such a weight is released at once after its use.
         # The weights that are no longer recent, but to which the program still refers.
         self._in_use = collections.deque(each for each in self.weights if each.copy is not None)
+        # The placeholders that have left a module, by the parameters that were read from them.
+        # Code such as `functional_call` saves such a parameter, and later puts it back.
+        self.replaced = WeakIdKeyDictionary()
         self.lock = threading.RLock()
         with _schedules_lock:
             prepare_watching()

@@ -9,7 +9,7 @@ import torch
 
 from .._devices import HOST
 from .._plan.leaves import arrays_inside
-from .placeholders import offloaded_among
+from .placeholders import HOW_TO_RESTORE, offloaded_among
 from .tensors import ParkedTensors, current_stream, gpu_of, pytorch, storage_users
 
 
@@ -66,7 +66,7 @@ class Sleep:
         offloaded = offloaded_among(names)
         for tensor, name in names.items():
             if tensor in offloaded:
-                raise ValueError(f"{name} is offloaded; call remove() first")
+                raise ValueError(f"{name} is offloaded; {HOW_TO_RESTORE}")
             if not pytorch.is_plain(tensor) or tensor.is_conj() or tensor.is_neg():
                 raise TypeError(f"{name} must be a plain, dense tensor; its type is {type(tensor)}")
             if not tensor.is_meta and tensor.nbytes != 0 and gpu_of(tensor) != HOST:

@@ -66,6 +66,7 @@ class GpuCopy:
         if self.parameter.requires_grad != self._requires_grad:
             owner.requires_grad = self._requires_grad = self.parameter.requires_grad
         if self.parameter.grad is not self._grad:
+            owner.follow_layout()  # A gradient has to match it.
             owner.grad = self._grad = self.parameter.grad
         before, now = self._attributes, vars(self.parameter)
         if not before and not now:
@@ -108,6 +109,10 @@ class GpuCopy:
     def allow_gradients(self) -> None:
         if self._refusal is not None:
             self._refusal.remove()
+
+    def is_referred_to(self) -> bool:
+        """Whether the program refers to the parameter itself."""
+        return self._references()[:2] != self._own_references[:2]
 
     def is_held(self) -> bool:
         """Whether the program refers to the parameter, to a view of it, or to its storage."""

@@ -120,76 +120,6 @@ def test_assigning_the_data_of_an_alias_is_refused(models, tokens):
     assert torch.equal(model(tokens), twin(tokens))
 
 
-def test_a_second_parameter_shares_a_weights_memory_until_that_is_assigned(models, tokens):
-    def share_and_part(model):
-        model.layers[2].weight = nn.Parameter(listed_weight(model, 1).data)
-        model.layers[2].weight.mul_(2)
-        shared = model(tokens)
-        assign_data(model)
-        return shared, model(tokens)
-
-    handle = hr.offload(models[0])
-    assert all(map(torch.equal, *map(share_and_part, models)))
-    handle.remove(0)
-    assert_same_tensors(*(each.state_dict() for each in models))
-
-
-def test_the_parameters_that_replace_a_models_own_are_other_tensors(models, tokens):
-    def replace_and_assign(model):
-        listed, fetched = listed_weight(model, 1), fetched_weight(model, 2)
-        model.load_state_dict(model.state_dict(), assign=True)
-        assign_data(model)
-        fetched.data = torch.zeros_like(fetched)
-        model.embedding.weight.data = model.embedding.weight * 2  # It is no longer tied.
-        return model(tokens), listed.clone()
-
-    hr.offload(models[0])
-    assert all(map(torch.equal, *map(replace_and_assign, models)))
-    hr.empty_cache()
-    assert fetched_bytes(models[0]) == 0
-
-
-def test_a_parameter_that_replaces_a_models_own_has_its_own_flags(models):
-    model, _ = models
-    hr.offload(model)
-    old = listed_weight(model, 1)
-    model.layers[1].weight = nn.Parameter(old.data, requires_grad=False)
-    assert old.requires_grad and not model.layers[1].weight.requires_grad
-    with pytest.raises(RuntimeError, match="only shares the memory"):
-        old.data = torch.eye(WIDTH, device=GPU)
-
-
-@pytest.mark.parametrize(
-    "view", [lambda model: model.state_dict()["layers.1.weight"], lambda m: m.layers[1].weight.T]
-)
-def test_a_view_from_before_the_offloading_follows_its_weight(models, tokens, view):
-    def change_both(model, viewed):
-        viewed.mul_(2)
-        output = model(tokens)
-        listed_weight(model, 1).add_(1)
-        run_all_layers(model)
-        viewed[3].zero_()
-        return output, viewed.clone()
-
-    model, twin = hr.move_(models[0]), models[1]
-    views = view(model), view(twin)
-    hr.offload(model)
-    assert all(map(torch.equal, *map(change_both, models, views)))
-    del views
-    hr.empty_cache()
-    assert fetched_bytes(model) == 0
-    assert torch.equal(model(tokens), twin(tokens))
-
-
-def test_a_view_follows_a_weight_that_was_made_in_inference_mode():
-    with torch.inference_mode():
-        layer = hr.move_(nn.Linear(WIDTH, WIDTH))
-        view = layer.weight.detach()
-        hr.offload(layer)
-        view.fill_(3)
-    assert layer.weight.eq(3).all()
-
-
 @pytest.mark.parametrize(
     "change", [torch.t, torch.Tensor.half, torch.Tensor.cpu, lambda values: values[:7]]
 )
@@ -237,6 +167,15 @@ def test_other_subclasses_are_assigned_as_before_any_offloading(models):
         tensor = torch.empty(2)
         tensor.data = torch.empty(3)
     assert tensor.shape == (3,)
+
+
+def test_a_weight_of_a_new_type_takes_a_gradient_of_that_type(models):
+    model, _ = models
+    hr.offload(model)
+    weight = model.layers[1].weight
+    weight.data = weight.data.double()
+    weight.grad = torch.ones_like(weight)
+    assert listed_weight(model, 1).grad is weight.grad
 
 
 def test_the_state_dict_has_a_weights_new_shape_and_type(models):

@@ -1,0 +1,162 @@
+"""Tensors on an offloaded weight's memory: other parameters, views, state dicts and graphs."""
+
+import weakref
+
+import pytest
+import torch
+from sample_model import (
+    WIDTH,
+    Model,
+    assign_data,
+    fetched_bytes,
+    fetched_weight,
+    listed_weight,
+    run_all_layers,
+)
+from support import GPU
+from test_load import assert_same_tensors
+from torch import nn
+
+import headrace as hr
+
+
+def test_a_second_parameter_shares_a_weights_memory_until_that_is_assigned(models, tokens):
+    def share_and_part(model):
+        model.layers[2].weight = nn.Parameter(listed_weight(model, 1).data)
+        model.layers[2].weight.mul_(2)
+        shared = model(tokens)
+        assign_data(model)
+        return shared, model(tokens)
+
+    handle = hr.offload(models[0])
+    assert all(map(torch.equal, *map(share_and_part, models)))
+    handle.remove(0)
+    assert_same_tensors(*(each.state_dict() for each in models))
+
+
+def test_the_parameters_that_replace_a_models_own_are_other_tensors(models, tokens):
+    def replace_and_assign(model):
+        listed, fetched = listed_weight(model, 1), fetched_weight(model, 2)
+        model.load_state_dict(model.state_dict(), assign=True)
+        assign_data(model)
+        fetched.data = torch.zeros_like(fetched)
+        model.embedding.weight.data = model.embedding.weight * 2  # It is no longer tied.
+        return model(tokens), listed.clone()
+
+    hr.offload(models[0])
+    assert all(map(torch.equal, *map(replace_and_assign, models)))
+    hr.empty_cache()
+    assert fetched_bytes(models[0]) == 0
+
+
+def test_a_parameter_that_replaces_a_models_own_has_its_own_flags(models):
+    model, _ = models
+    hr.offload(model)
+    old = listed_weight(model, 1)
+    model.layers[1].weight = nn.Parameter(old.data, requires_grad=False)
+    assert old.requires_grad and not model.layers[1].weight.requires_grad
+    with pytest.raises(RuntimeError, match="only shares the memory"):
+        old.data = torch.eye(WIDTH, device=GPU)
+
+
+@pytest.mark.parametrize(
+    "view", [lambda model: model.state_dict()["layers.1.weight"], lambda m: m.layers[1].weight.T]
+)
+def test_a_view_from_before_the_offloading_follows_its_weight(models, tokens, view):
+    def change_both(model, viewed):
+        viewed.mul_(2)
+        output = model(tokens)
+        listed_weight(model, 1).add_(1)
+        run_all_layers(model)
+        viewed[3].zero_()
+        return output, viewed.clone()
+
+    model, twin = hr.move_(models[0]), models[1]
+    views = view(model), view(twin)
+    hr.offload(model)
+    assert all(map(torch.equal, *map(change_both, models, views)))
+    del views
+    hr.empty_cache()
+    assert fetched_bytes(model) == 0
+    assert torch.equal(model(tokens), twin(tokens))
+
+
+@pytest.mark.parametrize("substitute", [torch.detach, lambda each: each * 2])
+def test_functional_call_leaves_the_model_offloaded(models, tokens, substitute):
+    def call(model):
+        given = {name: substitute(each) for name, each in model.layers.named_parameters("layers")}
+        return torch.func.functional_call(model, given, tokens)
+
+    model, twin = models
+    hr.offload(model)
+    before = [weakref.ref(each) for each in model.parameters()]
+    assert torch.equal(call(model), call(twin))
+    assert all(old() is new for old, new in zip(before, model.parameters(), strict=True))
+    fetched = weakref.ref(model.layers[1].weight.untyped_storage())
+    assert torch.equal(model(tokens), twin(tokens))
+    hr.empty_cache()
+    assert fetched() is None
+
+
+def test_a_second_parameter_is_an_ordinary_one_when_it_is_read(models, tokens):
+    hr.offload(models[0])
+    for each in models:
+        each.load_state_dict(each.state_dict(), assign=True)
+    with torch.inference_mode():
+        head = models[0].head.weight
+        assert torch.equal(*(each(tokens) for each in models))
+    assert type(head) is nn.Parameter and head.requires_grad and not head.is_inference()
+    assert head.data_ptr() == models[0].embedding.weight.data_ptr()
+
+
+def test_the_loss_of_an_earlier_pass_keeps_no_weight_on_the_gpu(tokens):
+    model = hr.move_(Model())
+    loss = model(tokens).sum()
+    loss.backward()
+    model.zero_grad()
+    old = weakref.ref(model.layers[1].weight.untyped_storage())
+    hr.offload(model)
+    assert old() is None
+
+
+def test_a_backward_pass_from_before_the_offloading_is_refused(tokens):
+    model = hr.move_(Model())
+    loss = model(tokens).sum()
+    hr.offload(model)
+    with pytest.raises(RuntimeError, match="cannot get a gradient"):
+        loss.backward()
+
+
+def test_a_state_dict_is_an_ordinary_one_after_remove(models, tokens):
+    model, twin = models
+    handle = hr.offload(model)
+    states = model.state_dict(), twin.state_dict()
+    handle.remove(0)
+    assert {type(each) for each in states[0].values()} == {torch.Tensor}
+    for each, state in zip(models, states, strict=True):
+        each.layers[1].weight.mul_(2)
+        state["layers.2.weight"].mul_(3)
+    assert_same_tensors(*states)
+    assert torch.equal(model(tokens), twin(tokens))
+
+
+def test_a_state_dict_keeps_its_values_when_the_model_goes_to_the_host(models):
+    model, twin = models
+    handle = hr.offload(model)
+    state = model.state_dict()
+    handle.remove()
+    for each in model.parameters():
+        each.zero_()
+    assert_same_tensors(state, twin.state_dict())
+    model.load_state_dict(state, assign=True)
+    with pytest.raises(ValueError, match="replace the weight with its clone"):
+        hr.offload(model)
+
+
+def test_a_view_follows_a_weight_that_was_made_in_inference_mode():
+    with torch.inference_mode():
+        layer = hr.move_(nn.Linear(WIDTH, WIDTH))
+        view = layer.weight.detach()
+        hr.offload(layer)
+        view.fill_(3)
+    assert layer.weight.eq(3).all()

@@ -38,7 +38,7 @@ def test_other_streams_work_and_a_graph_capture_is_refused(models, tokens):
         pytest.raises(RuntimeError, match="cannot be captured"),
         torch.cuda.graph(torch.cuda.CUDAGraph()),
     ):
-        model(tokens + 0)
+        model(tokens.add_(0))  # PyTorch would warn of an empty graph.
 
 
 @contextlib.contextmanager

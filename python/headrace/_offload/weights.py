@@ -59,7 +59,6 @@ class GpuCopy:
         self._requires_grad = False
         self._grad: Any = None
         self._attributes: dict[str, Any] = {}
-        self._own_references = self._references()
 
     def update_owner(self, owner: Any) -> None:
         """Gives the owner the changes to the parameter, other than those to its values."""
@@ -112,17 +111,14 @@ class GpuCopy:
 
     def is_referred_to(self) -> bool:
         """Whether the program refers to the parameter itself."""
-        return self._references()[:2] != self._own_references[:2]
+        return self.references()[:2] != _OWN_REFERENCES[:2]
 
     def is_held(self) -> bool:
         """Whether the program refers to the parameter, to a view of it, or to its storage."""
-        if self._references() != self._own_references:
+        if self.references() != _OWN_REFERENCES:
             return True
         storage = self.parameter.untyped_storage()
         return storage_users(storage) != 1 + (storage is self._storage)
-
-    def mark_changed(self) -> None:
-        self._version = None
 
     def may_have_changed(self) -> bool:
         """An assignment to `.data` counts only after `follow_assignment`."""
@@ -137,20 +133,26 @@ class GpuCopy:
         """Makes `values` what was assigned to the parameter's `.data`. Returns the old values."""
         old, self.values = self.values, self.parameter.data
         self._storage = self.values.untyped_storage()
-        self.mark_changed()
+        self._version = None  # The weight now counts as changed.
         return old
 
-    def with_values(self, values: Any) -> "GpuCopy":
-        """Returns a copy of the same weight for `values`, which other weights may share."""
-        made = GpuCopy(values)
-        made.mark_changed()
-        made._own_references = self._own_references
+    @classmethod
+    def of_changed(cls, values: Any) -> "GpuCopy":
+        """Returns a copy for `values` that have to be parked before they are released."""
+        with normal_tensors():
+            made = cls(values)
+        made._version = None
         return made
 
-    def _references(self) -> tuple[int, int, int]:
+    def references(self) -> tuple[int, int, int]:
         """Counts the parameter's references from Python and from C++, and the storage's."""
         count = sys.getrefcount
         return count(self.parameter), self.parameter._use_count(), count(self._storage)
+
+
+# What `references` gives for any copy to which the program does not refer.
+with normal_tensors():
+    _OWN_REFERENCES = GpuCopy(torch.empty(1, device="cpu")).references()
 
 
 class Weight:
@@ -179,8 +181,7 @@ class Weight:
             self.aliases[id(old)] = old
         if self.copy is not None:
             self._hand_over(self.copy)
-            with normal_tensors():
-                self.copy = self.copy.with_values(self.copy.values)
+            self.copy = GpuCopy.of_changed(self.copy.values)
         self.aliases.pop(id(placeholder), None)
         self._owner = weakref.ref(placeholder)
 
@@ -214,8 +215,7 @@ class Weight:
     def share(self, tensor: Any) -> None:
         """Makes the memory of `tensor`, which other tensors use too, the GPU's copy."""
         self.arrival = Arrival.of_present(normal_alias(tensor), self.parked.gpu)
-        self.copy = GpuCopy(self.arrival.tensor)
-        self.copy.mark_changed()
+        self.copy = GpuCopy.of_changed(self.arrival.tensor)
 
     def follow_assignment(self) -> "Weight | None":
         """Notices an assignment to `.data`.
@@ -230,8 +230,7 @@ class Weight:
         if not self.aliases:
             return None
         backup = Weight(self.name, self.parked)
-        with normal_tensors():
-            backup.arrival, backup.copy = old_arrival, self.copy.with_values(old_values)
+        backup.arrival, backup.copy = old_arrival, GpuCopy.of_changed(old_values)
         backup.take_aliases(self)
         return backup
 

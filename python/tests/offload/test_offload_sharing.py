@@ -153,6 +153,15 @@ def test_a_state_dict_keeps_its_values_when_the_model_goes_to_the_host(models):
         hr.offload(model)
 
 
+def test_weights_leave_the_gpu_once_earlier_storage_objects_are_dropped(models):
+    model = hr.move_(models[0])
+    held = [(each, each.untyped_storage()) for each in model.state_dict().values()]
+    hr.offload(model)
+    del held
+    hr.empty_cache()
+    assert fetched_bytes(model) == 0
+
+
 def test_a_view_follows_a_weight_that_was_made_in_inference_mode():
     with torch.inference_mode():
         layer = hr.move_(nn.Linear(WIDTH, WIDTH))

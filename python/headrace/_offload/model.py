@@ -1,6 +1,5 @@
 """Takes a module's parameters to the host's pinned memory, and gives them back."""
 
-import collections
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -24,7 +23,7 @@ from .placeholders import (
 )
 from .schedule import Schedule
 from .sleep import SleepingTensor
-from .tensors import ParkedTensors, current_stream, gpu_of, pytorch, storage_users
+from .tensors import ParkedTensors, current_stream, gpu_of, pytorch, shared_outside
 from .weights import Weight
 
 # A smaller parameter stays on the GPU, since a fetch would cost more time than it saves memory.
@@ -74,17 +73,6 @@ def _movable_parameters(model: Any, gpu: int) -> list[Any]:
     return [each for each in model.parameters() if each not in fixed]
 
 
-def _shared_outside(tensors: Iterable[Any]) -> set[Any]:
-    """Returns those of `tensors` whose storage some other tensor uses too."""
-    storages = {each: each.untyped_storage() for each in tensors}
-    inside = collections.Counter(storage._cdata for storage in storages.values())
-    return {
-        each
-        for each, storage in storages.items()
-        if storage_users(storage) > inside[storage._cdata]
-    }
-
-
 def _choose_offloaded(parameters: Iterable[Any], keep_bytes: int) -> set[Any]:
     """Spreads the resident weights evenly, so that the link has work during every layer."""
     large = [each for each in parameters if each.nbytes >= _WORTH_OFFLOADING_BYTES]
@@ -131,7 +119,7 @@ def offload_model(model: Any, gpu: int, keep_bytes: int, read: Reader) -> None:
     """The model is changed only once all its tensors have been read."""
     names = names_by_tensor(model)
     offloaded = _choose_offloaded(_movable_parameters(model, gpu), keep_bytes)
-    shared = _shared_outside(names)
+    shared = shared_outside(names)
     resident, weights = {}, {}
     with _outside_autograd():
         for tensor in names:
@@ -186,10 +174,12 @@ def restore_model(model: Any, device: int) -> None:
     values = {}
     with _outside_autograd():
         for tensor in names_by_tensor(model):
-            if isinstance(tensor, OffloadedTensor):
-                values[tensor] = Move(tensor.on_gpu(), device, copy=device == HOST).run()
-            else:
+            if not isinstance(tensor, OffloadedTensor):
                 values[tensor] = Move(tensor, device).run()
+            elif device == HOST:
+                values[tensor] = tensor.host_copy()
+            else:
+                values[tensor] = Move(tensor.on_gpu(), device).run()
         with_gradients = (each for each in model.parameters() if each.grad is not None)
         gradients = {each: Move(each.grad, device).run() for each in with_gradients}
         weights = {each._offloaded[1] for each in values if isinstance(each, OffloadedTensor)}

@@ -10,7 +10,7 @@ import torch
 from .._devices import HOST
 from .._plan.leaves import arrays_inside
 from .placeholders import HOW_TO_RESTORE, offloaded_among
-from .tensors import ParkedTensors, current_stream, gpu_of, pytorch, storage_users
+from .tensors import ParkedTensors, current_stream, gpu_of, pytorch, shared_outside
 
 
 class SleepingTensor(torch.Tensor):  # type: ignore[misc]
@@ -75,11 +75,12 @@ class Sleep:
 
         # Freeing a storage that some other tensor uses would gain nothing, and undo the sharing.
         by_gpu, held = collections.defaultdict(list), []
+        shared = shared_outside(itertools.chain(*sharing.values()))
         for first, *others in sharing.values():
-            if storage_users(first.untyped_storage()) == 1 + len(others):
-                by_gpu[gpu_of(first)].append([first, *others])
-            else:
+            if first in shared:
                 held.append(first)
+            else:
+                by_gpu[gpu_of(first)].append([first, *others])
         if held:
             warnings.warn(
                 f"{sum(each.untyped_storage().nbytes() for each in held):,} bytes stay on the GPU, "

@@ -1,11 +1,12 @@
 """Parks and fetches plain tensors of one GPU, with little work in Python."""
 
+import collections
 import contextlib
 import copy
 import functools
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -70,6 +71,17 @@ def normal_alias(tensor: Any) -> Any:
 def storage_users(storage: Any) -> int:
     """Counts the tensors that share a storage."""
     return int(torch._C._storage_Use_Count(storage._cdata)) - 1
+
+
+def shared_outside(tensors: Iterable[Any]) -> set[Any]:
+    """Returns those of `tensors` whose storage a tensor that is not among them uses too."""
+    storages = {each: each.untyped_storage() for each in tensors}
+    inside = collections.Counter(storage._cdata for storage in storages.values())
+    return {
+        each
+        for each, storage in storages.items()
+        if storage_users(storage) > inside[storage._cdata]
+    }
 
 
 class ParkedTensors:

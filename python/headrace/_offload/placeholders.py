@@ -103,6 +103,7 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
             return made
 
     def leave_module(self) -> None:
+        """Remembers this placeholder, if the program holds the parameter that was read from it."""
         with self._weight() as (schedule, weight):
             if weight.owner is self and weight.copy and weight.copy.is_referred_to():
                 schedule.replaced[weight.copy.parameter] = self
@@ -128,7 +129,9 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
     def as_parameter(self, place: object) -> Any:
         schedule, weight = self._offloaded
         with schedule.lock:
-            if weight.owner is not self:  # This second parameter keeps the weight on the GPU.
+            # A weight has one owner. Any other parameter on its memory becomes an ordinary one,
+            # and then keeps the weight on the GPU.
+            if weight.owner is not self:
                 if self.is_leaf:
                     restore_tensor(self, self.on_gpu())
                 return self
@@ -248,7 +251,9 @@ def make_placeholder(parameter: Any, schedule: Schedule, weight: Weight) -> None
     weight.set_owner(parameter)
     if parameter.requires_grad:
         parameter._refusal = refuse_gradient(parameter, weight.name)
-        if not old.is_inference():  # The graph of an earlier pass may refer to the old contents.
+        # The exchange has left the parameter's former contents in `old`. The autograd graph of an
+        # earlier pass may refer to those, and must neither keep their memory nor take a gradient.
+        if not old.is_inference():
             refuse_gradient(old, weight.name)
             old.data = old.new_empty(0)
 

@@ -176,7 +176,11 @@ class Weight:
         return self._owner and self._owner()
 
     def set_owner(self, placeholder: Any) -> None:
-        """The old owner becomes an alias, and a parameter that was read before a mere tensor."""
+        """Makes the old owner an alias.
+
+        A parameter that was read from the old owner still shares the weight's memory, but an
+        assignment to its `.data` no longer changes the weight.
+        """
         if (old := self.owner) is not None:
             self.aliases[id(old)] = old
         if self.copy is not None:

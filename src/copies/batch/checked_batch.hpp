@@ -26,9 +26,10 @@ struct checked_batch {
   }
 };
 
+/// How the caller will copy a batch.
 struct batch_use {
-  bool once;     ///< Such a batch may trade exact answers about pageable memory for speed.
-  bool kernels;  ///< The caller allows them.
+  bool once;     ///< Only once, so exact answers about pageable memory may be traded for speed.
+  bool kernels;  ///< With kernels, if the engine allows them too.
 };
 
 /// Null if there is nothing to copy.

@@ -58,6 +58,35 @@ def test_any_use_of_a_sleeping_model_raises():
     assert model(x).shape == x.shape
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(
+    "layer",
+    [nn.Conv1d(4, 4, 1), nn.BatchNorm1d(4), nn.BatchNorm1d(4).eval(), nn.LayerNorm(3)],
+    ids=["convolution", "batch-norm", "batch-norm-eval", "layer-norm"],
+)
+def test_a_backward_pass_raises_during_a_sleep_and_is_right_after_it(layer, frozen):
+    model = hr.move_(copy.deepcopy(layer)).requires_grad_(not frozen)
+    x = torch.randn(2, 4, 3, device=GPU, requires_grad=True)
+    loss = model(x).square().sum()
+    (expected,) = torch.autograd.grad(loss, x, retain_graph=True)
+    sleeper = hr.sleep(model)
+    with pytest.raises(RuntimeError, match="asleep"):
+        torch.autograd.grad(loss, x, retain_graph=True)
+    sleeper.wake()
+    assert torch.equal(torch.autograd.grad(loss, x)[0], expected)
+
+
+def test_a_sleeping_gradient_is_not_added_to():
+    model = hr.move_(nn.Embedding(3, 4))
+    loss = model(torch.arange(3, device=GPU)).sum()
+    loss.backward(retain_graph=True)
+    sleeper = hr.sleep(hr.move_(model))
+    with pytest.raises(RuntimeError, match="asleep"):
+        loss.backward()
+    sleeper.wake()
+    assert model.weight.grad.eq(1).all()
+
+
 def test_a_sleeping_optimizer_counts_no_step():
     model = network()
     optimizer = torch.optim.AdamW(model.parameters(), foreach=True)

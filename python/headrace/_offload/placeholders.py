@@ -16,7 +16,7 @@ from .._devices import HOST
 from .._execute.move import Move
 from .._tracing import uncompiled
 from .schedule import Schedule, all_schedules
-from .tensors import normal_alias, normal_tensors
+from .tensors import forbid_access, normal_alias, normal_tensors
 from .weights import Weight, layout_of, refuse_gradient
 
 _ALIASES = (torch.ops.aten.detach.default, torch.ops.aten.alias.default)
@@ -47,9 +47,7 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
             cls, shape, strides, dtype=dtype, device=device
         )
         made._offloaded = schedule, weight
-        # An extension that reads the storage would otherwise crash at its null pointer.
-        storage = torch.Tensor.untyped_storage(made)
-        torch._C._set_storage_data_ptr_access_error_msg(storage._cdata, _NO_MEMORY)
+        forbid_access(made, _NO_MEMORY)  # An extension may read the storage.
         return made
 
     @classmethod

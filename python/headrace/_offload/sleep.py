@@ -10,7 +10,9 @@ import torch
 from .._devices import HOST
 from .._plan.leaves import arrays_inside
 from .placeholders import HOW_TO_RESTORE, offloaded_among
-from .tensors import ParkedTensors, current_stream, gpu_of, pytorch, shared_outside
+from .tensors import ParkedTensors, current_stream, forbid_access, gpu_of, pytorch, shared_outside
+
+_ASLEEP = "this tensor is asleep; call wake() on the result of headrace.sleep"
 
 
 class SleepingTensor(torch.Tensor):  # type: ignore[misc]
@@ -20,7 +22,7 @@ class SleepingTensor(torch.Tensor):  # type: ignore[misc]
 
     @classmethod
     def __torch_function__(cls, *_: Any, **__: Any) -> Any:
-        raise RuntimeError("this tensor is asleep; call wake() on the result of headrace.sleep")
+        raise RuntimeError(_ASLEEP)
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
         return "SleepingTensor()"
@@ -56,6 +58,24 @@ def _whole_storage(tensor: Any) -> Any:
     storage = tensor.untyped_storage()
     dtype = torch.uint8 if storage.nbytes() % tensor.itemsize else tensor.dtype
     return torch.empty(0, dtype=dtype, device=tensor.device).set_(storage)
+
+
+def _set_storage(tensors: list[Any], storage: Any) -> None:
+    """Gives tensors another storage, in which they keep their layouts."""
+    for each in tensors:
+        with torch.inference_mode(each.is_inference()), torch.no_grad():
+            layout = each.storage_offset(), each.shape, each.stride()
+            each.data = each.new_empty(0).set_(storage, *layout)
+
+
+def _free_storage(tensors: list[Any]) -> None:
+    """Frees the storage that `tensors` share, and leaves them one that raises when it is read.
+
+    A backward pass ignores their Python type, and would crash if they were merely empty.
+    """
+    device, size = tensors[0].device, tensors[0].untyped_storage().nbytes()
+    _set_storage(tensors, torch._C._construct_storage_from_data_pointer(0, device, size))
+    forbid_access(tensors[0], _ASLEEP)
 
 
 class Sleep:
@@ -95,11 +115,8 @@ class Sleep:
             self._parked.append((ParkedTensors(storages, gpu, current_stream(gpu)), groups))
             pytorch.record_stream(storages, gpu, current_stream(gpu))
         self.freed_bytes = sum(parked.nbytes for parked, _ in self._parked)
-        self._layouts = {}
-        for each in (each for groups in by_gpu.values() for group in groups for each in group):
-            self._layouts[each] = each.storage_offset(), each.shape, each.stride()
-            with torch.inference_mode(each.is_inference()):
-                each.data = each.new_empty(0)
+        for group in itertools.chain(*by_gpu.values()):
+            _free_storage(group)
         # Host tensors sleep too, so that an optimizer cannot count a step that it fails to make.
         self._types = {each: type(each) for each in itertools.chain(names, *sharing.values())}
         for each, cls in self._types.items():
@@ -116,11 +133,8 @@ class Sleep:
             del each._sleep
         for (_, groups), storages in zip(self._parked, fetched, strict=True):
             for group, whole in zip(groups, storages, strict=True):
-                for each in group:
-                    with torch.inference_mode(each.is_inference()), torch.no_grad():
-                        view = each.new_empty(0).set_(whole.untyped_storage(), *self._layouts[each])
-                        each.data = view
-        self._parked, self._layouts, self._types = [], {}, {}
+                _set_storage(group, whole.untyped_storage())
+        self._parked, self._types = [], {}
 
 
 def fall_asleep(owner: Any) -> Sleep:

@@ -73,6 +73,12 @@ def storage_users(storage: Any) -> int:
     return int(torch._C._storage_Use_Count(storage._cdata)) - 1
 
 
+def forbid_access(tensor: Any, message: str) -> None:
+    """Makes code raise when it asks for the address of a tensor that has no memory."""
+    storage = torch.Tensor.untyped_storage(tensor)
+    torch._C._set_storage_data_ptr_access_error_msg(storage._cdata, message)
+
+
 def shared_outside(tensors: Iterable[Any]) -> set[Any]:
     """Returns those of `tensors` whose storage a tensor that is not among them uses too."""
     storages = {each: each.untyped_storage() for each in tensors}

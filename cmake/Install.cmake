@@ -30,7 +30,9 @@ endif()
 
 if(WIN32)
   install(FILES ${PROJECT_BINARY_DIR}/headrace.def TYPE LIB)
-  install(FILES ${PROJECT_SOURCE_DIR}/docs/windows.md TYPE DOC)
+  # The manual keeps the layout of the source tree, so that its links work.
+  install(FILES README.md CHANGELOG.md LICENSE DESTINATION .)
+  install(DIRECTORY docs examples DESTINATION . PATTERN figures EXCLUDE PATTERN __pycache__ EXCLUDE)
   # The binaries contain these libraries, whose licences ask for a notice.
   foreach(package libcli11-dev libfmt-dev libz-mingw-w64-dev mingw-w64-common nlohmann-json3-dev)
     install(FILES /usr/share/doc/${package}/copyright TYPE DOC RENAME ${package}.txt OPTIONAL)

@@ -64,6 +64,15 @@ class Package(unittest.TestCase):
         self.assertIn(f"FILEVERSION {version.replace('.', ', ')}, 0", resources)
         self.assertIn(f'"ProductVersion", "{version}"', resources)
 
+    def test_the_manual_links_only_to_files_of_the_zip(self):
+        targets = {
+            page.parent / target
+            for page in (self.package / "README.md", *self.package.glob("docs/*.md"))
+            for target in re.findall(r"\]\(([\w./]+)[#)]", page.read_text(encoding="utf-8"))
+        }
+        self.assertIn(self.package / "docs/c.md", targets)
+        self.assertEqual([each for each in targets if not each.exists()], [])
+
     def test_no_vector_move_needs_a_stack_that_is_aligned_for_avx(self):
         code = output_of("x86_64-w64-mingw32-objdump", "-d", self.bin / "headrace.dll")
         self.assertRegex(code, r"vmovdqu.*%ymm")

@@ -103,22 +103,13 @@ void sort_by(Address piece::* side, std::span<const piece> pieces,
   chosen = std::move(order);
 }
 
-/// Checks the pieces for overlaps. Returns the indices of those that are not empty, in an order
-/// that puts mergeable neighbours next to each other.
-std::vector<std::uint64_t> checked_order(std::span<const piece> pieces, bool any_empty,
-                                         bool one_direction, bool kernels) {
-  std::vector<std::uint64_t> order(pieces.size());
-  std::iota(order.begin(), order.end(), std::uint64_t{0});
-  if (any_empty) std::erase_if(order, [pieces](std::size_t n) { return pieces[n].bytes == 0; });
-  if (kernels && one_direction && written_far_apart(pieces)) return order;
-
+/// Sorts `order` by destination, which puts mergeable neighbours next to each other.
+void sort_and_refuse_shared_writes(std::span<const piece> pieces,
+                                   std::vector<std::uint64_t>& order) {
   sort_by(&piece::dst, pieces, order);
   for (std::size_t n = 1; n < order.size(); ++n) {
     refuse_shared_write(pieces, order[n - 1], order[n]);
   }
-  // With one direction, the sources and the destinations are on opposite sides of the link.
-  if (!one_direction) refuse_reads_of_writes(pieces, order);
-  return order;
 }
 
 /// Lays pieces end to end, in the order given.
@@ -193,11 +184,17 @@ batch_routes route_batch(std::span<const piece> pieces, std::span<const piece_in
   const auto only = [&](piece_kind one, piece_kind other) {
     return (kinds & ~(bit(piece_kind::empty) | bit(one) | bit(other))) == 0;
   };
-  std::vector<std::uint64_t> uploads =
-      checked_order(pieces, (kinds & bit(piece_kind::empty)) != 0,
-                    only(piece_kind::pageable_upload, piece_kind::pinned_upload) ||
-                        only(piece_kind::pageable_download, piece_kind::pinned_download),
-                    kernels);
+  const bool one_direction = only(piece_kind::pageable_upload, piece_kind::pinned_upload) ||
+                             only(piece_kind::pageable_download, piece_kind::pinned_download);
+  std::vector<std::uint64_t> uploads(pieces.size());
+  std::iota(uploads.begin(), uploads.end(), std::uint64_t{0});
+  if ((kinds & bit(piece_kind::empty)) != 0) {
+    std::erase_if(uploads, [pieces](std::size_t n) { return pieces[n].bytes == 0; });
+  }
+  const bool needs_sort = !kernels || !one_direction || !written_far_apart(pieces);
+  if (needs_sort) sort_and_refuse_shared_writes(pieces, uploads);
+  // With one direction, the sources and the destinations are on opposite sides of the link.
+  if (!one_direction) refuse_reads_of_writes(pieces, uploads);
 
   batch_routes routes;
   std::vector<std::uint64_t> downloads;

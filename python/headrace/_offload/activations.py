@@ -11,6 +11,7 @@ import torch
 from .. import _core
 from .._ordering import record_event
 from .._tracing import uncompiled
+from .storages import storage_users
 from .tensors import (
     EMULATED,
     Arrival,
@@ -19,7 +20,6 @@ from .tensors import (
     current_stream,
     is_capturing,
     pytorch,
-    storage_users,
 )
 
 _WORTH_PARKING_BYTES = 2**20

@@ -23,7 +23,8 @@ from .placeholders import (
 )
 from .schedule import Schedule
 from .sleep import SleepingTensor
-from .tensors import ParkedTensors, current_stream, gpu_of, pytorch, shared_outside
+from .storages import shared_outside
+from .tensors import ParkedTensors, current_stream, gpu_of, pytorch
 from .weights import Weight
 
 # A smaller parameter stays on the GPU, since a fetch would cost more time than it saves memory.

@@ -16,7 +16,8 @@ from .._devices import HOST
 from .._execute.move import Move
 from .._tracing import uncompiled
 from .schedule import Schedule, all_schedules
-from .tensors import forbid_access, normal_alias, normal_tensors
+from .storages import forbid_access, free_storage
+from .tensors import normal_alias, normal_tensors
 from .weights import Weight, layout_of, refuse_gradient
 
 _ALIASES = (torch.ops.aten.detach.default, torch.ops.aten.alias.default)
@@ -251,17 +252,21 @@ def make_placeholder(parameter: Any, schedule: Schedule, weight: Weight) -> None
         parameter._refusal = refuse_gradient(parameter, weight.name)
         # The exchange has left the parameter's former contents in `old`. The autograd graph of an
         # earlier pass may refer to those, and must neither keep their memory nor take a gradient.
-        if not old.is_inference():
+        if not (old.is_inference() or old.is_meta):
             refuse_gradient(old, weight.name)
-            old.data = old.new_empty(0)
+            free_storage([old], f"{weight.name} was offloaded since the forward pass; repeat that")
 
 
 def restore_tensor(placeholder: Any, values: Any) -> None:
     """Turns `placeholder` itself into a plain tensor or parameter on the memory of `values`."""
     if "_refusal" in vars(placeholder):
         placeholder._refusal.remove()
-    placeholder._offloaded[1].forget(placeholder)
+    schedule, weight = placeholder._offloaded
+    weight.forget(placeholder)
     with normal_tensors():
-        swap_contents(placeholder, placeholder._as_own_kind(values.detach()))
+        old = placeholder._as_own_kind(values.detach())
+        swap_contents(placeholder, old)
+    # `old` now has the placeholder's contents. It lives on as an alias if autograd has saved them.
+    old._offloaded, weight.aliases[id(old)] = (schedule, weight), old
     for name in _OWN_ATTRIBUTES:
         vars(placeholder).pop(name, None)

@@ -10,7 +10,8 @@ import torch
 from .._devices import HOST
 from .._plan.leaves import arrays_inside
 from .placeholders import HOW_TO_RESTORE, offloaded_among
-from .tensors import ParkedTensors, current_stream, forbid_access, gpu_of, pytorch, shared_outside
+from .storages import free_storage, set_storage, shared_outside
+from .tensors import ParkedTensors, current_stream, gpu_of, pytorch
 
 _ASLEEP = "this tensor is asleep; call wake() on the result of headrace.sleep"
 
@@ -60,24 +61,6 @@ def _whole_storage(tensor: Any) -> Any:
     return torch.empty(0, dtype=dtype, device=tensor.device).set_(storage)
 
 
-def _set_storage(tensors: list[Any], storage: Any) -> None:
-    """Gives tensors another storage, in which they keep their layouts."""
-    for each in tensors:
-        with torch.inference_mode(each.is_inference()), torch.no_grad():
-            layout = each.storage_offset(), each.shape, each.stride()
-            each.data = each.new_empty(0).set_(storage, *layout)
-
-
-def _free_storage(tensors: list[Any]) -> None:
-    """Frees the storage that `tensors` share, and leaves them one that raises when it is read.
-
-    A backward pass ignores their Python type, and would crash if they were merely empty.
-    """
-    device, size = tensors[0].device, tensors[0].untyped_storage().nbytes()
-    _set_storage(tensors, torch._C._construct_storage_from_data_pointer(0, device, size))
-    forbid_access(tensors[0], _ASLEEP)
-
-
 class Sleep:
     """Parks whole storages, so that the tensors which share one still do so afterwards."""
 
@@ -116,7 +99,7 @@ class Sleep:
             pytorch.record_stream(storages, gpu, current_stream(gpu))
         self.freed_bytes = sum(parked.nbytes for parked, _ in self._parked)
         for group in itertools.chain(*by_gpu.values()):
-            _free_storage(group)
+            free_storage(group, _ASLEEP)
         # Host tensors sleep too, so that an optimizer cannot count a step that it fails to make.
         self._types = {each: type(each) for each in itertools.chain(names, *sharing.values())}
         for each, cls in self._types.items():
@@ -133,7 +116,7 @@ class Sleep:
             del each._sleep
         for (_, groups), storages in zip(self._parked, fetched, strict=True):
             for group, whole in zip(groups, storages, strict=True):
-                _set_storage(group, whole.untyped_storage())
+                set_storage(group, whole.untyped_storage())
         self._parked, self._types = [], {}
 
 

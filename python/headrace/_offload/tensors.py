@@ -1,12 +1,11 @@
 """Parks and fetches plain tensors of one GPU, with little work in Python."""
 
-import collections
 import contextlib
 import copy
 import functools
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -66,28 +65,6 @@ def normal_alias(tensor: Any) -> Any:
         if tensor.is_inference():
             return torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(tensor.detach())
         return tensor.detach()
-
-
-def storage_users(storage: Any) -> int:
-    """Counts the tensors that share a storage."""
-    return int(torch._C._storage_Use_Count(storage._cdata)) - 1
-
-
-def forbid_access(tensor: Any, message: str) -> None:
-    """Makes code raise when it asks for the address of a tensor that has no memory."""
-    storage = torch.Tensor.untyped_storage(tensor)
-    torch._C._set_storage_data_ptr_access_error_msg(storage._cdata, message)
-
-
-def shared_outside(tensors: Iterable[Any]) -> set[Any]:
-    """Returns those of `tensors` whose storage a tensor that is not among them uses too."""
-    storages = {each: each.untyped_storage() for each in tensors}
-    inside = collections.Counter(storage._cdata for storage in storages.values())
-    return {
-        each
-        for each, storage in storages.items()
-        if storage_users(storage) > inside[storage._cdata]
-    }
 
 
 class ParkedTensors:

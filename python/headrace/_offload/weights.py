@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .._ordering import record_event
+from .storages import storage_users
 from .tensors import (
     EMULATED,
     Arrival,
@@ -17,7 +18,6 @@ from .tensors import (
     normal_alias,
     normal_tensors,
     pytorch,
-    storage_users,
 )
 from .writes import may_be_written, watch_for_writes
 

@@ -127,6 +127,27 @@ def test_a_backward_pass_from_before_the_offloading_is_refused(tokens):
         loss.backward()
 
 
+def test_a_backward_pass_cannot_read_a_weight_that_was_offloaded_since_its_forward_pass():
+    model = hr.move_(nn.BatchNorm1d(2**14))
+    x = torch.randn(2, 2**14, device=GPU, requires_grad=True)
+    loss = model(x).sum()
+    hr.offload(model)
+    with pytest.raises(RuntimeError, match="weight was offloaded since the forward pass"):
+        torch.autograd.grad(loss, x)
+
+
+@pytest.mark.parametrize("device", [0, "cpu"])
+def test_a_backward_pass_after_remove_has_the_weight_of_its_forward_pass(device):
+    model = Model().requires_grad_(False)
+    expected = model.layers[1].weight.to(GPU) * 2
+    handle = hr.offload(model)
+    x = torch.ones(WIDTH, WIDTH, device=GPU, requires_grad=True)
+    loss = (x * listed_weight(model, 1).mul_(2)).sum()
+    handle.remove(device)
+    hr.empty_cache()
+    assert torch.equal(torch.autograd.grad(loss, x)[0], expected)
+
+
 def test_a_state_dict_is_an_ordinary_one_after_remove(models, tokens):
     model, twin = models
     handle = hr.offload(model)

@@ -12,6 +12,7 @@ from .._devices import HOST
 from .._execute.move import Move
 from .._plan.overlaps import overlaps_with_earlier
 from .conversions import check_conversions, check_data_assignments
+from .gradients import allow_gradient
 from .parameters import FetchingParameters
 from .placeholders import (
     HOW_TO_RESTORE,
@@ -23,7 +24,7 @@ from .placeholders import (
 )
 from .schedule import Schedule
 from .sleep import SleepingTensor
-from .storages import shared_outside
+from .storages import is_needed_by_cpp, shared_outside
 from .tensors import ParkedTensors, current_stream, gpu_of, pytorch
 from .weights import Weight
 
@@ -132,8 +133,8 @@ def offload_model(model: Any, gpu: int, keep_bytes: int, read: Reader) -> None:
             dense = values if is_dense else Move(values, gpu, copy=True).run()
             parked = ParkedTensors([dense], gpu, current_stream(gpu))
             weights[tensor] = Weight(names[tensor][0], parked)
-            if values is tensor and tensor in shared:
-                weights[tensor].share(tensor)
+            if values is tensor and (tensor in shared or is_needed_by_cpp(tensor)):
+                weights[tensor].adopt_memory(tensor)
             # This frees the memory that was reserved in case the weight would not pack.
             parked.wait()
 
@@ -156,18 +157,12 @@ def offload_model(model: Any, gpu: int, keep_bytes: int, read: Reader) -> None:
             make_placeholder(tensor, schedule, weight)
 
 
-def _pass_on(weight: Weight, values: Any, device: int) -> dict[Any, Any]:
-    """Gives a weight's restored values to the parameter that the program may still hold.
-
-    Returns the values of the aliases. As with `module.to`, they follow only within one device.
-    """
+def _restore_held_parameter(weight: Weight, values: Any) -> None:
+    """Gives a weight's restored values to the `module.weight` that the program may still hold."""
     if (copy := weight.copy) is not None:
         copy.exchange_with(weight.owner)
         copy.pass_hooks_to(weight.owner)
         copy.parameter.data = values
-    if device != weight.parked.gpu:
-        return {}
-    return {each: values for each in weight.aliases.values() if each.is_leaf}
 
 
 def restore_model(model: Any, device: int) -> None:
@@ -188,9 +183,12 @@ def restore_model(model: Any, device: int) -> None:
             weights |= schedule.weights
         for weight in weights:
             if weight.copy is not None:
-                weight.copy.allow_gradients()
+                allow_gradient(weight.copy.parameter)
             if (owner := weight.owner) in values:
-                values |= _pass_on(weight, values[owner], device)
+                _restore_held_parameter(weight, values[owner])
+                if device == weight.parked.gpu:  # As with `module.to`, aliases follow only then.
+                    aliases = [each for each in weight.aliases.values() if each.is_leaf]
+                    values |= dict.fromkeys(aliases, values[owner])
         for module in model.modules():
             if isinstance(module._parameters, FetchingParameters):
                 module._parameters = dict(module._parameters.items())

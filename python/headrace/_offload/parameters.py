@@ -1,11 +1,26 @@
 """The dictionary in which an offloaded module keeps its parameters."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from .._tracing import uncompiled
 from .placeholders import OffloadedTensor
 from .schedule import Schedule
+
+
+@uncompiled
+def _call_locked(method: Callable[..., Any], listed: Any, *arguments: Any) -> Any:
+    """Calls a method of the placeholder `listed` under the lock of its schedule.
+
+    Returns `listed` instead if another thread has just turned it into an ordinary parameter.
+    """
+    if offloaded := vars(listed).get("_offloaded"):
+        with offloaded[0].lock:
+            if type(listed) is OffloadedTensor:
+                return method(listed, *arguments)
+    return listed
 
 
 class FetchingParameters(dict[str, Any]):
@@ -15,14 +30,16 @@ class FetchingParameters(dict[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         found = super().__getitem__(name)
-        return found.as_parameter(self.place_of(name)) if type(found) is OffloadedTensor else found
+        if type(found) is not OffloadedTensor:
+            return found
+        return _call_locked(OffloadedTensor.as_parameter, found, self.place_of(name))
 
     def __setitem__(self, name: str, value: Any) -> None:
         old, new = self.get(name), self._listed_form(value)
         if type(old) is OffloadedTensor and old is not new:
             old.leave_module()
         if type(new) is OffloadedTensor:
-            new.take_place_of(old)
+            new.take_place_of(old, None if new is value else value)
         super().__setitem__(name, new)
 
     def _listed_form(self, value: Any) -> Any:
@@ -40,7 +57,7 @@ class FetchingParameters(dict[str, Any]):
         """Brings the placeholders up to date, since `parameters()` lists them with this."""
         for each in self.values():
             if type(each) is OffloadedTensor:
-                each.update_from_parameter()
+                _call_locked(OffloadedTensor.update_from_parameter, each)
         return super().items()
 
     def place_of(self, name: str) -> tuple[int, str]:

@@ -15,13 +15,14 @@ from torch.utils._pytree import tree_map_only
 from .._devices import HOST
 from .._execute.move import Move
 from .._tracing import uncompiled
+from .gradients import allow_gradient, refuse_gradient
 from .schedule import Schedule, all_schedules
-from .storages import forbid_access, free_storage
+from .storages import forbid_access, is_needed_by_cpp
 from .tensors import normal_alias, normal_tensors
-from .weights import Weight, layout_of, refuse_gradient
+from .weights import Weight, layout_of
 
 _ALIASES = (torch.ops.aten.detach.default, torch.ops.aten.alias.default)
-_OWN_ATTRIBUTES = ("_offloaded", "_is_param", "_refusal")
+_OWN_ATTRIBUTES = ("_offloaded", "_is_param")
 HOW_TO_RESTORE = (
     "first call remove() on the result of headrace.offload, or replace the weight with its clone() "
     "if it came from an offloaded model's state_dict()"
@@ -107,12 +108,15 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
             if weight.owner is self and weight.copy and weight.copy.is_referred_to():
                 schedule.replaced[weight.copy.parameter] = self
 
-    def take_place_of(self, replaced: Any) -> None:
-        """Makes an alias its weight's owner, if it replaces the owner or if there is none."""
+    def take_place_of(self, replaced: Any, parameter: Any) -> None:
+        """Makes an alias its weight's owner, if it replaces the owner or if there is none.
+
+        `parameter` is None, or what the program has read from this placeholder and now puts back.
+        """
         with self._weight() as (_, weight):
             owner = weight.owner
             if owner is not self and (owner is None or owner is replaced):
-                weight.set_owner(self)
+                weight.set_owner(self, parameter)
 
     @uncompiled
     def _count_write(self) -> None:
@@ -124,32 +128,37 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
     def host_copy(self) -> Any:
         return Move(self.on_gpu(), HOST, copy=True).run()
 
-    @uncompiled
     def as_parameter(self, place: object) -> Any:
+        """Returns the value of `module.weight`. The caller holds the schedule's lock.
+
+        A weight has one owner. Any other parameter on its memory is turned into an ordinary one
+        here, and then keeps the weight on the GPU.
+        """
         schedule, weight = self._offloaded
-        with schedule.lock:
-            # A weight has one owner. Any other parameter on its memory becomes an ordinary one,
-            # and then keeps the weight on the GPU.
-            if weight.owner is not self:
-                if self.is_leaf:
-                    restore_tensor(self, self.on_gpu())
-                return self
+        if weight.owner is self:
             copy = schedule.take(weight, place)
             copy.exchange_with(self)
             if torch.is_grad_enabled():
-                copy.refuse_gradients(weight.name)
+                refuse_gradient(copy.parameter, weight.name)
             return copy.parameter
+        for parameter, former in schedule.replaced.items():
+            if former is self:  # A tied weight has been replaced under one of its names so far.
+                return parameter
+        if self.is_leaf:
+            restore_tensor(self, self.on_gpu())
+        return self
 
-    @uncompiled
     def update_from_parameter(self) -> None:
-        """Takes over the layout, `requires_grad` and the attributes of `module.weight`."""
-        schedule, weight = self._offloaded
-        with schedule.lock:
-            if weight.owner is not self:
-                return
-            if weight.copy is not None:
-                weight.copy.update_owner(self)
-            self.follow_layout()
+        """Takes over the layout, `requires_grad` and the attributes of `module.weight`.
+
+        The caller holds the schedule's lock.
+        """
+        weight = self._offloaded[1]
+        if weight.owner is not self:
+            return
+        if weight.copy is not None:
+            weight.copy.update_owner(self)
+        self.follow_layout()
 
     def follow_layout(self) -> None:
         """The caller holds the schedule's lock."""
@@ -183,11 +192,9 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
             its_schedule, source = values._offloaded if is_offloaded else (None, None)
             if source is weight:
                 return
-            if weight.owner is not self:
-                raise RuntimeError(
-                    f"this tensor only shares the memory of {weight.name}, which is offloaded, so "
-                    "its .data cannot be assigned; use copy_(), or replace the tensor itself"
-                )
+            if weight.owner is not self:  # An alias parts from its weight.
+                restore_tensor(self, on_gpu)
+                return
             schedule.take(weight).parameter.data = on_gpu
             self.update_from_parameter()
             # A backup's aliases move to this weight, since two weights that share their memory
@@ -248,21 +255,20 @@ def make_placeholder(parameter: Any, schedule: Schedule, weight: Weight) -> None
     swap_contents(parameter, old)
     parameter._offloaded, parameter._is_param = (schedule, weight), True
     weight.set_owner(parameter)
-    if parameter.requires_grad:
-        parameter._refusal = refuse_gradient(parameter, weight.name)
-        # The exchange has left the parameter's former contents in `old`. The autograd graph of an
-        # earlier pass may refer to those, and must neither keep their memory nor take a gradient.
-        if not (old.is_inference() or old.is_meta):
-            refuse_gradient(old, weight.name)
-            free_storage([old], f"{weight.name} was offloaded since the forward pass; repeat that")
+    refuse_gradient(parameter, weight.name)
+    # The exchange has left the parameter's former contents in `old`. The autograd graph of an
+    # earlier pass may refer to those, and must neither take a gradient nor waste their memory.
+    if not old.is_inference():
+        refuse_gradient(old, weight.name)
+        if not is_needed_by_cpp(old):
+            old.data = old.new_empty(0)
 
 
 def restore_tensor(placeholder: Any, values: Any) -> None:
     """Turns `placeholder` itself into a plain tensor or parameter on the memory of `values`."""
-    if "_refusal" in vars(placeholder):
-        placeholder._refusal.remove()
+    allow_gradient(placeholder)
     schedule, weight = placeholder._offloaded
-    weight.forget(placeholder)
+    weight.drop_placeholder(placeholder)
     with normal_tensors():
         old = placeholder._as_own_kind(values.detach())
         swap_contents(placeholder, old)

@@ -136,7 +136,12 @@ class Schedule:
 
     def _try_release(self, weight: Weight) -> bool:
         self.follow_assignment(weight)
-        return weight.try_release()
+        if weight.try_release():
+            return True
+        # The entry's placeholder leads to its key, so the entry would otherwise keep itself alive.
+        if weight.copy is not None and not weight.copy.is_referred_to():
+            self.replaced.pop(weight.copy.parameter, None)
+        return False
 
     def _release_old(self, new_bytes: int) -> None:
         torch.clear_autocast_cache()  # It would keep each weight and its cast until its block ends.

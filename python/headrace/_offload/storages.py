@@ -29,6 +29,20 @@ def shared_outside(tensors: Iterable[Any]) -> set[Any]:
     }
 
 
+def is_needed_by_cpp(parameter: Any) -> bool:
+    """Whether a pending backward pass, a TorchScript module or the like may read `parameter`.
+
+    The autograd node that accumulates its gradient also refers to it, but never reads it.
+    """
+    if parameter._use_count() != 2 or parameter.is_inference() or not parameter.is_floating_point():
+        return bool(parameter._use_count() > 1)
+    required_grad = parameter.requires_grad
+    # This makes that node, and so one more reference, unless the node exists already.
+    _node = torch.autograd.graph.get_gradient_edge(parameter.requires_grad_())
+    parameter.requires_grad_(required_grad)
+    return bool(parameter._use_count() > 2)
+
+
 def set_storage(tensors: Iterable[Any], storage: Any) -> None:
     """Gives tensors another storage, in which they keep their layouts."""
     for each in tensors:

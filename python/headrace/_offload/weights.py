@@ -1,14 +1,21 @@
-"""One offloaded parameter: its parked values, and its copy on the GPU while that is in use."""
+"""One offloaded parameter: its parked values, and its copy on the GPU while that is in use.
+
+A weight's *owner* is its placeholder in the model, which keeps `requires_grad`, `grad` and the
+program's own attributes between two fetches. Each of its other placeholders is an *alias*, such as
+one that `detach()` or `.data` has made. As in a resident model, an alias keeps the old values when
+the parameter's `.data` is assigned. Those values become a *backup*: a `Weight` without an owner.
+"""
 
 import collections
 import functools
 import sys
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from .._ordering import record_event
+from .gradients import refusals_among
 from .storages import storage_users
 from .tensors import (
     EMULATED,
@@ -22,18 +29,6 @@ from .tensors import (
 from .writes import may_be_written, watch_for_writes
 
 
-def refuse_gradient(tensor: Any, name: str) -> Any:
-    """Returns the handle of the hook that does so."""
-
-    def refuse(_: Any) -> None:
-        raise RuntimeError(
-            f"{name} is offloaded, and cannot get a gradient; use torch.no_grad(), freeze the "
-            "model with requires_grad_(False), or call remove() on the result of headrace.offload"
-        )
-
-    return tensor.register_hook(refuse)
-
-
 def _run_unless_removed(hooks: dict[int, Any], key: int, tensor: Any) -> Any:
     return hooks[key](tensor) if key in hooks else None
 
@@ -42,23 +37,23 @@ def layout_of(tensor: Any) -> tuple[Any, ...]:
     return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.is_conj()
 
 
+class _References(NamedTuple):
+    to_parameter: tuple[int, int]  # From Python and from C++.
+    to_storage: int
+
+
 class GpuCopy:
-    """The parameter that the program gets, and what is needed to see what the program does to it.
+    """The parameter that the program gets, and the means to see what the program does to it."""
 
-    An *owner* is the weight's placeholder in the model, which keeps `requires_grad`, `grad` and
-    the program's own attributes between two fetches.
-    """
-
-    def __init__(self, values: Any) -> None:
-        """Call it outside inference mode."""
-        self.values = values
-        self.parameter = torch.Tensor._make_subclass(torch.nn.Parameter, values)
+    def __init__(self, values: Any, parameter: Any = None) -> None:
+        """Call it outside inference mode. A given `parameter` must be on the memory of `values`."""
+        if parameter is None:
+            parameter = torch.Tensor._make_subclass(torch.nn.Parameter, values)
+        self.values, self.parameter = values, parameter
         self._version, self._storage = self.parameter._version, self.values.untyped_storage()
-        self._refusal: Any = None  # The handle of the hook that refuses a gradient.
         # The next three hold their values at the last exchange with the owner.
-        self._requires_grad = False
-        self._grad: Any = None
-        self._attributes: dict[str, Any] = {}
+        self._requires_grad, self._grad = parameter.requires_grad, parameter.grad
+        self._attributes: dict[str, Any] = vars(parameter).copy()
 
     def update_owner(self, owner: Any) -> None:
         """Gives the owner the changes to the parameter, other than those to its values."""
@@ -96,22 +91,14 @@ class GpuCopy:
         for kind in ("_backward_hooks", "_post_accumulate_grad_hooks"):
             if not (hooks := getattr(self.parameter, kind)):
                 continue
-            for key in sorted(hooks.keys() - {self._refusal and self._refusal.id}):
+            for key in sorted(hooks.keys() - refusals_among(hooks)):
                 if getattr(owner, kind) is None:
                     setattr(owner, kind, collections.OrderedDict())
                 getattr(owner, kind)[key] = functools.partial(_run_unless_removed, hooks, key)
 
-    def refuse_gradients(self, name: str) -> None:
-        if self._refusal is None and self.parameter.requires_grad:
-            self._refusal = refuse_gradient(self.parameter, name)
-
-    def allow_gradients(self) -> None:
-        if self._refusal is not None:
-            self._refusal.remove()
-
     def is_referred_to(self) -> bool:
         """Whether the program refers to the parameter itself."""
-        return self.references()[:2] != _OWN_REFERENCES[:2]
+        return self.references().to_parameter != _OWN_REFERENCES.to_parameter
 
     def is_held(self) -> bool:
         """Whether the program refers to the parameter, to a view of it, or to its storage."""
@@ -137,17 +124,16 @@ class GpuCopy:
         return old
 
     @classmethod
-    def of_changed(cls, values: Any) -> "GpuCopy":
+    def of_changed(cls, values: Any, parameter: Any = None) -> "GpuCopy":
         """Returns a copy for `values` that have to be parked before they are released."""
         with normal_tensors():
-            made = cls(values)
+            made = cls(values, parameter)
         made._version = None
         return made
 
-    def references(self) -> tuple[int, int, int]:
-        """Counts the parameter's references from Python and from C++, and the storage's."""
-        count = sys.getrefcount
-        return count(self.parameter), self.parameter._use_count(), count(self._storage)
+    def references(self) -> _References:
+        to_parameter = sys.getrefcount(self.parameter), self.parameter._use_count()
+        return _References(to_parameter, sys.getrefcount(self._storage))
 
 
 # What `references` gives for any copy to which the program does not refer.
@@ -156,12 +142,7 @@ with normal_tensors():
 
 
 class Weight:
-    """The values of one parameter. If `copy` is set, that has the true ones.
-
-    Each of its placeholders but the owner is an *alias*, such as one that `detach()` or `.data` has
-    made. As in a resident model, an alias keeps the old values when the parameter's `.data` is
-    assigned. Those values become a *backup*: a `Weight` without an owner.
-    """
+    """The values of one parameter. If `copy` is set, that has the true ones."""
 
     def __init__(self, name: str, parked: ParkedTensors) -> None:
         self.name, self.parked = name, parked
@@ -175,21 +156,22 @@ class Weight:
     def owner(self) -> Any:
         return self._owner and self._owner()
 
-    def set_owner(self, placeholder: Any) -> None:
+    def set_owner(self, placeholder: Any, parameter: Any = None) -> None:
         """Makes the old owner an alias.
 
         A parameter that was read from the old owner still shares the weight's memory, but an
-        assignment to its `.data` no longer changes the weight.
+        assignment to its `.data` no longer changes the weight. `parameter` is one that was read
+        from `placeholder` when that was the owner before.
         """
         if (old := self.owner) is not None:
             self.aliases[id(old)] = old
         if self.copy is not None:
             self._hand_over(self.copy)
-            self.copy = GpuCopy.of_changed(self.copy.values)
+            self.copy = GpuCopy.of_changed(self.copy.values, parameter)
         self.aliases.pop(id(placeholder), None)
         self._owner = weakref.ref(placeholder)
 
-    def forget(self, placeholder: Any) -> None:
+    def drop_placeholder(self, placeholder: Any) -> None:
         self.aliases.pop(id(placeholder), None)
         if placeholder is self.owner:
             self._owner = None
@@ -216,7 +198,7 @@ class Weight:
             watch_for_writes(values)
             self.arrival, self.copy = arrival, GpuCopy(values)
 
-    def share(self, tensor: Any) -> None:
+    def adopt_memory(self, tensor: Any) -> None:
         """Makes the memory of `tensor`, which other tensors use too, the GPU's copy."""
         self.arrival = Arrival.of_present(normal_alias(tensor), self.parked.gpu)
         self.copy = GpuCopy.of_changed(self.arrival.tensor)

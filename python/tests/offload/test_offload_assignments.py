@@ -112,11 +112,12 @@ def test_a_backup_restores_the_type_too(models):
     assert_same_tensors(model.state_dict(), twin.state_dict())
 
 
-def test_assigning_the_data_of_an_alias_is_refused(models, tokens):
+def test_assigning_the_data_of_an_alias_changes_only_the_alias(models, tokens):
     model, twin = models
     hr.offload(model)
-    with pytest.raises(RuntimeError, match=r"only shares the memory of layers\.1\.weight"):
-        model.state_dict()["layers.1.weight"].data = torch.eye(WIDTH, device=GPU)
+    alias = model.state_dict()["layers.1.weight"]
+    alias.data = torch.eye(WIDTH, device=GPU)
+    assert alias.mul_(2).sum() == 2 * WIDTH
     assert torch.equal(model(tokens), twin(tokens))
 
 

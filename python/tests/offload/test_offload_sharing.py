@@ -1,6 +1,8 @@
 """Tensors on an offloaded weight's memory: other parameters, views, state dicts and graphs."""
 
+import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -55,8 +57,9 @@ def test_a_parameter_that_replaces_a_models_own_has_its_own_flags(models):
     old = listed_weight(model, 1)
     model.layers[1].weight = nn.Parameter(old.data, requires_grad=False)
     assert old.requires_grad and not model.layers[1].weight.requires_grad
-    with pytest.raises(RuntimeError, match="only shares the memory"):
-        old.data = torch.eye(WIDTH, device=GPU)
+    old.data = torch.eye(WIDTH, device=GPU)
+    assert old.requires_grad and old.sum() == WIDTH
+    assert torch.equal(model.layers[1].weight, models[1].layers[1].weight)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +87,7 @@ def test_a_view_from_before_the_offloading_follows_its_weight(models, tokens, vi
 @pytest.mark.parametrize("substitute", [torch.detach, lambda each: each * 2])
 def test_functional_call_leaves_the_model_offloaded(models, tokens, substitute):
     def call(model):
-        given = {name: substitute(each) for name, each in model.layers.named_parameters("layers")}
+        given = {name: substitute(each) for name, each in model.named_parameters()}
         return torch.func.functional_call(model, given, tokens)
 
     model, twin = models
@@ -96,6 +99,59 @@ def test_functional_call_leaves_the_model_offloaded(models, tokens, substitute):
     assert torch.equal(model(tokens), twin(tokens))
     hr.empty_cache()
     assert fetched() is None
+    assert all(type(each) is not nn.Parameter for each in model.head.parameters())
+
+
+def test_a_held_weight_is_still_the_models_after_functional_call(models, tokens):
+    def call_and_assign(model):
+        with torch.enable_grad():
+            held = model.layers[1].weight
+        torch.func.functional_call(model, model.layers.state_dict(prefix="layers."), tokens)
+        assert model.layers[1].weight is held
+        held.data = torch.eye(WIDTH, device=GPU)
+        held.requires_grad_(False)
+        assert not model.layers[1].weight.requires_grad
+        del held
+        return model(tokens)
+
+    handle = hr.offload(models[0])
+    assert torch.equal(*map(call_and_assign, models))
+    handle.remove(0)
+    with torch.enable_grad():
+        models[0].requires_grad_()(tokens).sum().backward()
+    assert models[0].layers[1].weight.grad.any()
+
+
+def test_a_replaced_weight_that_cannot_be_parked_is_freed(models):
+    layer = models[0].layers[1]
+    hr.offload(models[0])
+    held = layer.weight
+    held.data = held.data.half()
+    old = weakref.ref(held.untyped_storage())
+    layer.weight = nn.Parameter(held.float())
+    del held
+    hr.empty_cache()
+    assert old() is None
+
+
+def test_every_listed_parameter_takes_an_assignment_of_its_data(models, tokens):
+    hr.offload(models[0])
+    for model in models:
+        model.load_state_dict(model.state_dict(), assign=True)  # This parts the tied parameters.
+        for each in model.parameters():
+            each.data = each.data * 2
+    assert torch.equal(*(each(tokens) for each in models))
+
+
+def test_threads_may_read_a_second_parameter_at_once(models):
+    model, twin = models
+    hr.offload(model)
+    model.load_state_dict(model.state_dict(), assign=True)
+    with ThreadPoolExecutor(4) as pool:
+        with model.head._parameters.schedule.lock:
+            reads = [pool.submit(getattr, model.head, "weight") for _ in range(4)]
+            time.sleep(0.1)  # Lets the threads reach the lock.
+        assert all(torch.equal(each.result(), twin.head.weight) for each in reads)
 
 
 def test_a_second_parameter_is_an_ordinary_one_when_it_is_read(models, tokens):
@@ -109,11 +165,12 @@ def test_a_second_parameter_is_an_ordinary_one_when_it_is_read(models, tokens):
     assert head.data_ptr() == models[0].embedding.weight.data_ptr()
 
 
-def test_the_loss_of_an_earlier_pass_keeps_no_weight_on_the_gpu(tokens):
+@pytest.mark.parametrize("frozen", [False, True])
+def test_the_loss_of_an_earlier_pass_keeps_no_weight_on_the_gpu(tokens, frozen):
     model = hr.move_(Model())
     loss = model(tokens).sum()
     loss.backward()
-    model.zero_grad()
+    model.requires_grad_(not frozen).zero_grad()
     old = weakref.ref(model.layers[1].weight.untyped_storage())
     hr.offload(model)
     assert old() is None
@@ -127,13 +184,27 @@ def test_a_backward_pass_from_before_the_offloading_is_refused(tokens):
         loss.backward()
 
 
-def test_a_backward_pass_cannot_read_a_weight_that_was_offloaded_since_its_forward_pass():
+def test_a_backward_pass_from_before_the_offloading_has_its_weights():
     model = hr.move_(nn.BatchNorm1d(2**14))
-    x = torch.randn(2, 2**14, device=GPU, requires_grad=True)
-    loss = model(x).sum()
+    x = torch.randn(3, 2**14, device=GPU, requires_grad=True)
+    loss = model(x).pow(3).sum()
+    (expected,) = torch.autograd.grad(loss, x, retain_graph=True)
     hr.offload(model)
-    with pytest.raises(RuntimeError, match="weight was offloaded since the forward pass"):
+    assert torch.equal(torch.autograd.grad(loss, x, retain_graph=True)[0], expected)
+    with torch.no_grad():
+        model.weight.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         torch.autograd.grad(loss, x)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_traced_module_still_shares_the_weights():
+    model, x = hr.move_(nn.Linear(WIDTH, WIDTH)), torch.ones(2, WIDTH, device=GPU)
+    traced = torch.jit.trace(model, x)
+    hr.offload(model)
+    with torch.no_grad():
+        model.weight.mul_(2)
+        assert torch.equal(traced(x), model(x))
 
 
 @pytest.mark.parametrize("device", [0, "cpu"])

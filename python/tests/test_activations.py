@@ -146,7 +146,7 @@ def test_a_change_in_place_is_detected(size):
     with hr.offload_activations():
         y = x.exp()
     y.detach()[:2].zero_()
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+    with pytest.raises(RuntimeError, match="inplace operation: an output of ExpBackward0"):
         y.sum().backward()
 
 

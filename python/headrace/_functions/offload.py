@@ -10,11 +10,9 @@ from typing import Any
 
 from .. import _core, _frameworks
 from .._devices import HOST
-from .._execute.move import Move
 from .._execute.parking import Parked
-from .._formats.checkpoint import Checkpoint
 from .._tracing import refuse_tracing, uncompiled
-from .load import PathLike, Selection, open_checkpoint
+from .load import PathLike, open_checkpoint
 
 
 @uncompiled
@@ -62,45 +60,6 @@ class Offload:
             empty_cache(self._gpu)
 
 
-def _read_model(gpu: int, tensor: Any, names: list[str]) -> Any:
-    if tensor.is_meta:
-        raise ValueError(f"{names[0]} is on meta, and no checkpoint has its values")
-    return Move(tensor, gpu).run()
-
-
-def _read_checkpoint(checkpoint: Checkpoint, gpu: int, tensor: Any, names: list[str]) -> Any:
-    stored = [name for name in names if name in checkpoint.arrays]
-    if not stored:
-        return _read_model(gpu, tensor, names)
-    cast = tensor.dtype if tensor.is_floating_point() else None
-    (values,) = Selection(checkpoint, stored[-1:]).plan(gpu, cast, "torch").run(lambda _: None)
-    return values.to(tensor.dtype)
-
-
-def _check_checkpoint(checkpoint: Checkpoint, model: Any) -> None:
-    from .._offload.model import names_by_tensor
-
-    saved = set(model.state_dict(keep_vars=True))
-    for tensor, names in names_by_tensor(model).items():
-        stored = [name for name in names if name in checkpoint.arrays]
-        if not stored and saved.intersection(names):
-            raise ValueError(
-                f"{checkpoint.path} lacks {names[0]!r}, which the model has; tie the weights "
-                "that should be tied, or if the checkpoint uses other names, load the model on the "
-                "host, and offload it from there"
-            )
-        if not stored and tensor.is_meta:
-            raise ValueError(
-                f"the buffer {names[0]} is on meta, and checkpoints do not have it; put only the "
-                "parameters there, as Accelerate's init_empty_weights does"
-            )
-        if stored and (shape := checkpoint.arrays[stored[-1]].shape) != tuple(tensor.shape):
-            raise ValueError(
-                f"{checkpoint.path} has {stored[-1]!r} with shape {shape}, and the model with "
-                f"{tuple(tensor.shape)}"
-            )
-
-
 @uncompiled
 def offload(
     model: Any, keep_bytes: int = 0, *, device: Any = None, checkpoint: PathLike | None = None
@@ -118,21 +77,22 @@ def offload(
     """
     from .._offload.model import check_model, offload_model
     from .._offload.tensors import gpu_of
+    from .offload_checkpoint import check_checkpoint, read_checkpoint, read_model
 
     refuse_tracing("offload")
     check_model(model)
-    if not (isinstance(keep_bytes, numbers.Real) and keep_bytes >= 0):
+    if not (isinstance(keep_bytes, numbers.Real) and (keep_bytes == 0 or keep_bytes >= 1)):
         raise ValueError(f"keep_bytes is {keep_bytes!r}; use a number of bytes, or 0")
     home = next((gpu_of(each) for each in model.parameters() if not each.is_meta), HOST)
     gpu = home if device is None and home != HOST else _frameworks.resolve_device(device)
     if gpu == HOST:
         raise ValueError(f"device is {device!r}; use the GPU on which the model is to run")
     if checkpoint is None:
-        offload_model(model, gpu, keep_bytes, functools.partial(_read_model, gpu))
+        offload_model(model, gpu, keep_bytes, functools.partial(read_model, gpu))
     else:
         with open_checkpoint(checkpoint) as opened:
-            _check_checkpoint(opened, model)
-            offload_model(model, gpu, keep_bytes, functools.partial(_read_checkpoint, opened, gpu))
+            check_checkpoint(opened, model)
+            offload_model(model, gpu, keep_bytes, functools.partial(read_checkpoint, opened, gpu))
     return Offload(model, home, gpu)
 
 

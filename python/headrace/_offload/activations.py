@@ -64,6 +64,7 @@ class _Saved:
 
     def __init__(self, tensor: Any) -> None:
         self.alias, self.version = tensor.detach(), tensor._version
+        self._maker = tensor.grad_fn and tensor.grad_fn.name()
         self.region: _Region | None = None
         self.position = -1  # In the order of the tensors that may be parked.
         self.uses = self.stream = 0
@@ -78,10 +79,12 @@ class _Saved:
 
     def check_version(self) -> None:
         if self.alias._version != self.version:
+            what = f"an output of {self._maker}" if self._maker else "a leaf tensor"
             raise RuntimeError(
                 "one of the variables needed for gradient computation has been modified by an "
-                f"inplace operation: it is at version {self.alias._version}; expected version "
-                f"{self.version} instead"
+                f"inplace operation: {what} is at version {self.alias._version}; expected version "
+                f"{self.version} instead. torch.autograd.set_detect_anomaly(True) shows the "
+                "operation that needs it"
             )
 
     def view_of(self, values: Any) -> Any:

@@ -45,7 +45,8 @@ def _tensors_of(owner: Any) -> dict[Any, str]:
         }
     if not isinstance(owner, torch.nn.Module):
         raise TypeError(
-            f"model must be a module or an optimizer; for a {type(owner).__name__}, use park"
+            f"model must be a module or an optimizer; its type is {type(owner).__name__}; put "
+            "several modules in a ModuleList, and for tensors use park"
         )
     found = {each: name for name, each in (*owner.named_parameters(), *owner.named_buffers())}
     for each, name in found.copy().items():

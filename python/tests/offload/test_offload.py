@@ -203,6 +203,35 @@ def test_a_model_on_meta_starts_from_a_checkpoint(models, tokens, tmp_path):
     assert torch.equal(model(tokens), models[1](tokens))
 
 
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.int8])
+def test_a_checkpoint_is_refused_if_it_has_scales_that_the_model_lacks(dtype, tmp_path):
+    weight, layer = (9 * torch.randn(WIDTH, WIDTH)).to(dtype), nn.Linear(WIDTH, WIDTH, bias=False)
+    hr.save({"weight": weight, "weight_scale": torch.rand(1)}, tmp_path / "scaled.safetensors")
+    with pytest.raises(ValueError, match=r"is quantized.*'weight_scale'"):
+        hr.offload(layer, checkpoint=tmp_path / "scaled.safetensors")
+    hr.save({"weight": weight}, tmp_path / "plain.safetensors")
+    hr.offload(layer, checkpoint=tmp_path / "plain.safetensors")
+    assert torch.equal(layer.weight.cpu(), weight.float())
+
+
+def test_a_checkpoint_must_agree_with_the_models_ties(models, tokens, tmp_path):
+    model, twin = models
+    state = {name: each.clone() for name, each in model.state_dict().items()}
+    hr.save(state, tmp_path / "equal.safetensors")
+    state["head.weight"][-1, -1] += 1
+    hr.save(state, tmp_path / "different.safetensors")
+    with pytest.raises(ValueError, match=r"ties 'embedding\.weight' to 'head\.weight'"):
+        hr.offload(model, checkpoint=tmp_path / "different.safetensors")
+    hr.offload(model, checkpoint=tmp_path / "equal.safetensors")
+    assert torch.equal(model(tokens), twin(tokens))
+
+
+@pytest.mark.parametrize("keep_bytes", [-1, 0.5, float("nan"), "4GiB"])
+def test_keep_bytes_must_be_a_number_of_bytes(keep_bytes):
+    with pytest.raises(ValueError, match="use a number of bytes"):
+        hr.offload(nn.Linear(2, 2), keep_bytes)
+
+
 def test_a_failure_leaves_the_model_unchanged(models):
     model, twin = models
     model.register_buffer("late", torch.empty(1, device="meta"), persistent=False)

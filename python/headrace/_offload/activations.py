@@ -64,7 +64,7 @@ class _Saved:
 
     def __init__(self, tensor: Any) -> None:
         self.alias, self.version = tensor.detach(), tensor._version
-        self._maker = tensor.grad_fn and tensor.grad_fn.name()
+        self._maker = tensor.grad_fn and tensor.grad_fn.name()  # For `check_version`'s error.
         self.region: _Region | None = None
         self.position = -1  # In the order of the tensors that may be parked.
         self.uses = self.stream = 0

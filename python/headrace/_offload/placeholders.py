@@ -142,7 +142,7 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
                 refuse_gradient(copy.parameter, weight.name)
             return copy.parameter
         for parameter, former in schedule.replaced.items():
-            if former is self:  # A tied weight has been replaced under one of its names so far.
+            if former is self:  # A tied weight was replaced under another name, but not this one.
                 return parameter
         if self.is_leaf:
             restore_tensor(self, self.on_gpu())
@@ -192,7 +192,7 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
             its_schedule, source = values._offloaded if is_offloaded else (None, None)
             if source is weight:
                 return
-            if weight.owner is not self:  # An alias parts from its weight.
+            if weight.owner is not self:  # An alias becomes an ordinary tensor.
                 restore_tensor(self, on_gpu)
                 return
             schedule.take(weight).parameter.data = on_gpu

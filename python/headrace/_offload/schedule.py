@@ -138,7 +138,8 @@ class Schedule:
         self.follow_assignment(weight)
         if weight.try_release():
             return True
-        # The entry's placeholder leads to its key, so the entry would otherwise keep itself alive.
+        # A placeholder in `replaced` refers to its own weak key, through its weight's copy. While
+        # that copy stays on the GPU, the entry would never expire by itself.
         if weight.copy is not None and not weight.copy.is_referred_to():
             self.replaced.pop(weight.copy.parameter, None)
         return False

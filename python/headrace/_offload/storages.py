@@ -37,7 +37,8 @@ def is_needed_by_cpp(parameter: Any) -> bool:
     if parameter._use_count() != 2 or parameter.is_inference() or not parameter.is_floating_point():
         return bool(parameter._use_count() > 1)
     required_grad = parameter.requires_grad
-    # This makes that node, and so one more reference, unless the node exists already.
+    # This call creates that node if it is missing, which adds a third reference. So the count stays
+    # at two only if the second reference was the node's.
     _node = torch.autograd.graph.get_gradient_edge(parameter.requires_grad_())
     parameter.requires_grad_(required_grad)
     return bool(parameter._use_count() > 2)

@@ -157,7 +157,7 @@ class Weight:
         return self._owner and self._owner()
 
     def set_owner(self, placeholder: Any, parameter: Any = None) -> None:
-        """Makes the old owner an alias.
+        """Makes `placeholder` the owner, and the old owner an alias.
 
         A parameter that was read from the old owner still shares the weight's memory, but an
         assignment to its `.data` no longer changes the weight. `parameter` is one that was read
